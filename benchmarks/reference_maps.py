@@ -3,7 +3,7 @@
 Algorithm 1 is written out here without the library, so that the library is not its own judge.
 Each walk is saved when it ends, and a second run continues from there.
 
-    python -m benchmarks.reference_maps DATA --model resnet18 --photographs 1 9 17
+    python benchmarks/reference_maps.py DATA --model resnet18 --photographs 1 9 17
 """
 
 import argparse
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
-from .photographs import list_photographs, load_photograph, load_resnet, predicted_class
+from photographs import list_photographs, load_photograph, load_resnet, predicted_class
 
 CACHE = Path(__file__).parent / "results" / "walks"
 PAPER_WALKS = 30
@@ -87,7 +87,9 @@ class Reference:
             images = self._masked(batch).requires_grad_()
             (gradient,) = torch.autograd.grad(self._folded(images)[:, self.target].sum(), images)
             products = (gradient * self.image).sum(1).flatten(1)
-            slopes.append(torch.zeros(len(batch), self.n).index_add(1, self.mask.flatten(), products))
+            slopes.append(
+                torch.zeros(len(batch), self.n).index_add(1, self.mask.flatten(), products)
+            )
         return torch.cat(slopes)
 
     def _cached(self, name: str, compute) -> Tensor:
