@@ -1,0 +1,51 @@
+"""The ``captum-api`` command."""
+
+import argparse
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import NoReturn
+
+from captum_api.cli._terminal import PROGRAM, report
+
+__all__ = ["main"]
+
+COMMANDS = ("captum_api.cli._image", "captum_api.cli._text", "captum_api.cli._causal")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status.
+
+    The status is 0 on success, 1 if some inputs of a long job failed, and 2 after a mistake in
+    the arguments or files, which is reported in one line on standard error.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: report("warning", message)
+            args = _build_parser().parse_args(argv)
+            return args.run(args)
+    except (ValueError, TypeError, OSError) as error:
+        report("error", error)
+        return 2
+    except KeyboardInterrupt:
+        report("error", "interrupted")
+        return 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog=PROGRAM,
+        description="Explain a model with Aggregated Positive Interactions and Shapley values.",
+    )
+    parser.add_argument("--version", action="version", version=version("captum-api"))
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in filter(find_spec, COMMANDS):
+        import_module(command).add_parser(subparsers)
+    return parser

@@ -1,0 +1,8 @@
+"""``python -m captum_api.cli``, the form that ``torchrun -m`` starts."""
+
+import sys
+
+from captum_api.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

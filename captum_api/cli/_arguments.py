@@ -1,0 +1,64 @@
+"""Arguments that several commands take."""
+
+import argparse
+import math
+import os
+from pathlib import Path
+
+import torch
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def positive_float(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number above 0, such as 0.05, got {text!r}")
+    return value
+
+
+def add_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="the folder for the results"
+    )
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    """Add ``--n-samples`` and ``--tolerance``, which are None unless given, and ``--seed``."""
+    parser.add_argument("--n-samples", type=positive_int, metavar="K", help="the number of walks")
+    parser.add_argument(
+        "--tolerance",
+        type=positive_float,
+        metavar="SHARE",
+        help="stop once the largest standard error is at most this share of the largest value; "
+        "--n-samples is then the cap",
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", metavar="D", help="cpu, cuda, cuda:1, mps, ...; default: cuda if there is one"
+    )
+
+
+def pick_device(name: str | None) -> torch.device:
+    """The device that ``--device`` names. Under torchrun, ``cuda`` is this rank's own GPU."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        if device.type == "cuda" and device.index is None:
+            rank = int(os.environ.get("LOCAL_RANK", 0))
+            device = torch.device("cuda", rank % max(torch.cuda.device_count(), 1))
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0]
+        raise ValueError(f"--device {name} cannot be used ({reason}); try --device cpu.") from error
+    return device
