@@ -1,0 +1,207 @@
+"""do-Shapley behind Captum's `attribute`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pandas as pd
+import torch
+from captum.attr import Attribution
+from captum.log import log_usage
+from torch import Tensor
+
+from .._checks import check_choice, check_count
+from ..estimators import Settings
+from ..explanation import Explanation
+from ._columns import select
+from ._names import Name, as_names, listed
+from ._noise import resolve_seed
+from ._outcomes import ModelOutcome, Outcome, VariableOutcome
+from ._rows import as_frame, encode
+from ._scm import StructuralCausalModel
+from ._simulation import Simulation
+from ._solving import make_plan, solve
+
+
+class DoShapley(Attribution):
+    r"""Shapley values of the game $\nu(S) = E[Y \mid do(S = x_S)]$.
+
+    The features in S are set to the row's values and the rest follow the causal model, so a cause
+    gets credit for what it changes downstream.
+
+    Args:
+        scm: The causal model.
+        outcome: The name of a variable, or a model. A torch module gets a (rows, reads) tensor in
+            the original units, on its own device. Any other function gets a DataFrame with the
+            original categories, as a scikit-learn pipeline's `predict_proba` expects.
+        reads: The variables that the model reads, in its order.
+        target: The number of the model's output, or the variable's category whose probability is
+            explained. Of two categories of text, the default is the second.
+        allow_unidentifiable: Whether to go on although the data cannot determine some variable's
+            effect. The result then depends on which of several equally good models was fitted.
+
+    Attributes:
+        feature_names: All variables but the outcome, in the order of the results' columns.
+
+    Example:
+        >>> from captum_api.causal import CausalGraph
+        >>> equations = {
+        ...     "a": lambda parents, noise: noise,
+        ...     "b": lambda parents, noise: 2 * parents["a"] + noise,
+        ...     "y": lambda parents, noise: 3 * parents["b"] + noise,
+        ... }
+        >>> graph = CausalGraph([("a", "b"), ("b", "y")])
+        >>> method = DoShapley(StructuralCausalModel.from_equations(graph, equations), "y")
+        >>> method.attribute(torch.tensor([[1.0, 4.0]]), seed=0).round(decimals=1)
+        tensor([[3., 9.]])
+    """
+
+    def __init__(
+        self,
+        scm: StructuralCausalModel,
+        outcome: Name | Callable[..., Any],
+        *,
+        reads: Iterable[Name] | None = None,
+        target: Any = None,
+        allow_unidentifiable: bool = False,
+    ) -> None:
+        if not isinstance(scm, StructuralCausalModel):
+            raise TypeError(f"scm is a {type(scm).__name__}. Pass a StructuralCausalModel.")
+        scm._check_ready()
+        super().__init__(outcome if callable(outcome) else scm.sample)
+        self._scm, self._target = scm, target
+        self._variable = None if callable(outcome) else outcome
+        self._reads = _checked_reads(scm, outcome, reads)
+        self.feature_names = [name for name in scm.graph.variables if name != self._variable]
+        if self._variable is not None and target is not None:
+            self._outcome(target)  # a wrong one is refused now
+        unidentifiable = scm.graph._unidentifiable(
+            self._reads if callable(outcome) else [outcome], but=self._variable
+        )
+        if unidentifiable and not allow_unidentifiable:
+            raise ValueError(
+                f"The effect of {listed(unidentifiable)} on the outcome is not identifiable: data "
+                "cannot tell it from that of a hidden confounder. Measure the confounder or a "
+                "mediator, or pass allow_unidentifiable=True for a result without a guarantee."
+            )
+
+    @log_usage()
+    def attribute(self, rows: Any, **options: Any) -> Any:
+        """The values of `explain`, which takes the same arguments: a (B, n) tensor."""
+        return self.explain(rows, **options).to_attribution()
+
+    def explain(
+        self,
+        rows: Any,
+        *,
+        rule: str = "shapley",
+        target: Any = None,
+        n_draws: int = 1000,
+        estimator: str = "auto",
+        max_evaluations: int = 10_000,
+        n_samples: int | None = None,
+        pairs: bool = False,
+        seed: int | None = None,
+        show_progress: bool = False,
+    ) -> Explanation:
+        """Explain each row.
+
+        `std_error` covers the draws and the walks, and not the error of the fit. Where the rows
+        hold the observed outcome y, `unexplained` is y − ν(all).
+
+        Args:
+            rows: A DataFrame, one row of it, or a (B, n) tensor in the order of `feature_names`.
+                Only the outcome's ancestors are read; other features get exactly 0.
+            rule: `"shapley"`, or `"api"` for Aggregated Positive Interactions in the same game.
+            target: Replaces the constructor's.
+            n_draws: The draws for each coalition, rounded up to fill 20 equal groups.
+            estimator: `"auto"` is `"exact"` where that fits `max_evaluations`, and otherwise
+                `"difference"`, which samples walks.
+            max_evaluations: The budget of coalitions for one row.
+            n_samples: The number of walks when sampling, in place of as many as the budget buys.
+            pairs: Whether to keep the interactions of each pair.
+            seed: An integer leaves the global generator alone; `None` draws from it. For one seed,
+                a row's result does not depend on the other rows.
+            show_progress: Whether to show a bar on standard error.
+        """
+        check_choice("estimator", estimator, ("auto", "exact", "difference"))
+        if check_count("n_draws", n_draws) < 2:
+            raise ValueError("n_draws is 1, which shows no error. Pass at least 2.")
+        seed = resolve_seed(seed)
+        settings = Settings(
+            rule=rule,
+            estimator=estimator,
+            n_samples=1 if n_samples is None else n_samples,
+            max_evaluations=max_evaluations,
+            pairs=pairs,
+            seed=seed,
+        )
+        tuple_input = isinstance(rows, tuple) and len(rows) == 1  # as Captum's wrappers pass it
+        rows = rows[0] if tuple_input else rows
+        outcome = self._outcome(self._target if target is None else target)
+        simulation = Simulation(self._scm, outcome, int(n_draws), seed)
+        plan = make_plan(simulation.ancestry, settings, n_samples)
+        causes = list(simulation.causes.values())
+        frame = as_frame(rows, self._scm, self.feature_names, causes)
+        codes, observed = encode(frame, self._scm, causes), self._observed(frame, outcome)
+
+        progress = f"{self.get_name()} attribution" if show_progress else None
+        fields = solve(simulation, plan, codes, progress)
+        if observed is not None:
+            fields["unexplained"] = observed - fields["output"]
+        ids = torch.arange(len(self.feature_names), device=_device(rows))
+        return Explanation(
+            **{key: self._for_user(value, rows) for key, value in fields.items()},
+            feature_ids=ids,
+            feature_names=[str(name) for name in self.feature_names],
+            feature_mask=(ids[None],),
+            input_shapes=((len(frame), len(ids)),),
+            tuple_input=tuple_input,
+            rule=rule,
+            target=outcome.target,
+            target_name=outcome.label,
+        )
+
+    def _outcome(self, target: Any) -> Outcome:
+        if self._variable is None:
+            return ModelOutcome(self._scm, self.forward_func, self._reads, target)
+        return VariableOutcome(self._scm, self._variable, target)
+
+    def _observed(self, frame: pd.DataFrame, outcome: Outcome) -> Tensor | None:
+        if isinstance(outcome, VariableOutcome) and self._variable in frame.columns:
+            return outcome.observed(select(frame, [self._variable])[self._variable])
+        return None
+
+    def _for_user(self, field: Any, rows: Any) -> Any:
+        """A tensor without the outcome's column, where the rows are and as precise as they are."""
+        if not isinstance(field, Tensor):
+            return field
+        positions = [self._scm.graph._position(name) for name in self.feature_names]
+        for dim in range(1, field.ndim):
+            field = field.index_select(dim, torch.tensor(positions))
+        is_double = isinstance(rows, Tensor) and rows.dtype == torch.float64
+        return field.to(_device(rows), torch.float64 if is_double else torch.float32)
+
+
+def _device(rows: Any) -> torch.device:
+    return rows.device if isinstance(rows, Tensor) else torch.device("cpu")
+
+
+def _checked_reads(scm: StructuralCausalModel, outcome: Any, reads: Any) -> tuple[Name, ...]:
+    if hasattr(outcome, "predict") and not callable(outcome):
+        raise TypeError("The outcome is an estimator. Pass its `predict` or `predict_proba`.")
+    if not callable(outcome):
+        if reads is not None:
+            raise ValueError(
+                f"`reads` is for a model, but the outcome is the variable {outcome!r}."
+            )
+        parents = scm.graph.parents(outcome)
+        if len(scm.graph.variables) == 1:
+            raise ValueError(f"The graph has no variable but {outcome!r}. Add its causes.")
+        return parents
+    names = [] if reads is None else as_names(reads, "reads")
+    if not names or len(set(names)) < len(names):
+        raise ValueError(
+            f"reads is {reads!r}. Pass the variables that the model reads, each once, in its order."
+        )
+    scm.graph._bits(names)
+    return tuple(names)

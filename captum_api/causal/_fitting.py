@@ -1,0 +1,148 @@
+"""Choose and fit each variable's mechanism, and say how well it fits."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import networkx as nx
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ._columns import Column
+from ._graph import CausalGraph
+from ._mechanisms import KINDS, Fitted
+from ._names import Name
+from ._noise import even_normal
+from ._training import LATENT_DRAWS, District, Mechanisms, fit_layers, fit_linear, log_mean_exp
+
+MAX_HELD_OUT = 2000
+MIN_GAIN = 1e-3  # nats a row; two fits that are the same can differ by rounding
+
+Record = dict[str, Any]
+
+
+def blank_mechanism(graph: CausalGraph, columns: Mapping[Name, Column], name: Name) -> Fitted:
+    sizes = tuple(len(columns[parent].categories) for parent in graph.parents(name))
+    return Fitted(sizes, len(graph._hidden(name)), len(columns[name].categories))
+
+
+def fit_mechanisms(
+    graph: CausalGraph,
+    columns: Mapping[Name, Column],
+    data: dict[Name, Tensor],
+    kinds: Mapping[Name, str],
+    generator: torch.Generator,
+    show_progress: bool,
+) -> tuple[Mechanisms, dict[Name, Record]]:
+    """Each variable's mechanism, and its line of the report."""
+    rows = torch.randperm(len(data[graph.variables[0]]), generator=generator)
+    n_held_out = min(len(rows) // 5, MAX_HELD_OUT)
+    training, held_out = rows[n_held_out:], rows[:n_held_out]
+    mechanisms, report = {}, {}
+    bar = tqdm(total=len(data), desc="Fitting", unit="variable", disable=not show_progress)
+    with bar:
+        for district in _districts(graph, data, generator):
+            blank = {name: blank_mechanism(graph, columns, name) for name in district.parents}
+            candidates = dict(_candidates(district, blank, kinds, (training, held_out), generator))
+            kind = _choose(district, candidates, held_out)
+            report |= _report(district, candidates, kind, columns, held_out)
+            if kind == "linear":  # it needs no rows to stop its training, so it gets them all
+                candidates[kind] = fit_linear(district, blank, rows, generator)
+            mechanisms |= candidates[kind]
+            bar.update(len(blank))
+    return mechanisms, report
+
+
+def _districts(
+    graph: CausalGraph, data: dict[Name, Tensor], generator: torch.Generator
+) -> Iterator[District]:
+    links = nx.Graph()
+    links.add_nodes_from(graph.variables)
+    links.add_edges_from(graph.confounders)
+    for component in nx.connected_components(links):
+        names = sorted(component, key=graph._position)
+        pairs = [pair for pair in graph.confounders if pair[0] in component]
+        yield District(
+            data,
+            {name: graph.parents(name) for name in names},
+            {name: [pairs.index(pair) for pair in graph._hidden(name)] for name in names},
+            even_normal(64, LATENT_DRAWS, len(pairs), generator).float() if pairs else None,
+        )
+
+
+def _candidates(
+    district: District,
+    blank: Mechanisms,
+    kinds: Mapping[Name, str],
+    split: tuple[Tensor, Tensor],
+    generator: torch.Generator,
+) -> Iterator[tuple[str, Mechanisms]]:
+    """The fits that the user's choice allows, simplest first. Each starts from the one before."""
+    richest = {name: _richest(mechanism, kinds[name]) for name, mechanism in blank.items()}
+    first = max((richest[name] for name in blank if kinds[name] != "auto"), default=0)
+    fitted = fit_linear(district, blank, split[0], generator)
+    for level, kind in enumerate(KINDS[: max(richest.values()) + 1]):
+        if level > 0:
+            fitted = {
+                name: mechanism.grown(KINDS[min(level, richest[name])], generator)
+                for name, mechanism in fitted.items()
+            }
+            if kind == "flow" or any(m.n_inputs + m.n_hidden for m in fitted.values()):
+                fit_layers(district, fitted, kind, split, generator)
+        if level >= first:
+            yield kind, fitted
+
+
+def _richest(mechanism: Fitted, kind: str) -> int:
+    level = KINDS.index("flow" if kind == "auto" else kind)
+    return min(level, KINDS.index("network")) if mechanism.n_categories else level
+
+
+def _choose(district: District, candidates: dict[str, Mechanisms], held_out: Tensor) -> str:
+    """A richer kind must raise the held-out likelihood by more than one standard error."""
+    scores = {kind: district.score(fitted, held_out) for kind, fitted in candidates.items()}
+    best, *richer = scores
+    for kind in richer:
+        gain = scores[kind] - scores[best]
+        if gain.mean() > MIN_GAIN + gain.std() / math.sqrt(len(gain)):
+            best = kind
+    return best
+
+
+def _report(
+    district: District,
+    candidates: dict[str, Mechanisms],
+    chosen: str,
+    columns: Mapping[Name, Column],
+    rows: Tensor,
+) -> dict[Name, Record]:
+    """Held-out scores of each member, given its parents and the district's earlier members."""
+    report: dict[Name, Record] = {name: {} for name in district.parents}
+    for kind, fitted in candidates.items():
+        parts = [district.log_probs(fitted, part) for part in district.passes(rows)]
+        joint = torch.cat(parts, dim=1).cumsum(0)
+        before = torch.cat([torch.zeros_like(joint[:1]), joint[:-1]])
+        scores = (log_mean_exp(joint) - log_mean_exp(before)).mean(1)
+        for (name, mechanism), score, evidence in zip(fitted.items(), scores, before, strict=True):
+            report[name][mechanism.kind] = float(score) - math.log(columns[name].scale)
+            if kind == chosen:
+                report[name] |= _prediction_score(district, name, mechanism, rows, evidence)
+                report[name]["log_likelihood"] = float(score) - math.log(columns[name].scale)
+                prefix = "categorical " if mechanism.n_categories else ""
+                report[name]["mechanism"] = prefix + mechanism.kind
+    return report
+
+
+def _prediction_score(
+    district: District, name: Name, mechanism: Fitted, rows: Tensor, evidence: Tensor
+) -> Record:
+    """R² or accuracy. `evidence` (rows, draws) is the log posterior weight of the latents' draws."""
+    values, weights = district.data[name][rows], evidence.softmax(-1)
+    mean = mechanism.mean(*district.inputs(name, mechanism, rows))
+    if mechanism.n_categories:
+        predicted = (mean * weights[..., None]).sum(1).argmax(-1)
+        return {"accuracy": float((predicted == values).float().mean())}
+    error = (values - (mean * weights).sum(1)).square().mean()
+    spread = values.var(correction=0)
+    return {"r2": float(1 - error / spread) if spread > 0 else math.nan}

@@ -1,0 +1,189 @@
+"""Mechanisms: a variable as a function of its parents and of standard normal noise."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, one_hot, silu
+from zuko.transforms import MonotonicRQSTransform
+
+from ._names import Name, listed
+from ._noise import normal_quantiles
+
+KINDS = ("linear", "network", "flow")
+WIDTH = 32
+BINS = 8
+LOG_SCALE_RANGE = (-10.0, 2.0)  # of the noise, in the variable's standard deviations
+
+
+@dataclass(frozen=True)
+class Equation:
+    """A mechanism that the user wrote."""
+
+    name: Name
+    keys: tuple[Any, ...]  # the parents' names, then the hidden confounders' pairs
+    function: Callable[[Any, Tensor], Any]
+
+    def draw(self, parents: Sequence[Tensor], hidden: Sequence[Tensor], noise: Tensor) -> Tensor:
+        # Copies, since an equation may work in place and these are used again.
+        copies = (values.clone() for values in (*parents, *hidden))
+        result = self.function(
+            _Parents(self.name, zip(self.keys, copies, strict=True)), noise.clone()
+        )
+        try:
+            values = torch.as_tensor(result).to(noise).expand_as(noise)
+        except (TypeError, ValueError, RuntimeError) as error:
+            got = tuple(result.shape) if hasattr(result, "shape") else type(result).__name__
+            raise ValueError(
+                f"The equation of {self.name!r} must give one number for each draw, shaped "
+                f"{tuple(noise.shape)} like `noise`, but gave {got}."
+            ) from error
+        if not values.isfinite().all():
+            raise ValueError(f"The equation of {self.name!r} gave NaN or infinity.")
+        return values
+
+
+class _Parents(dict):
+    def __init__(self, child: Name, items: Any) -> None:
+        super().__init__(items)
+        self.child = child
+
+    def __missing__(self, key: Any) -> Tensor:
+        if isinstance(key, tuple) and key[::-1] in self:
+            return self[key[::-1]]
+        raise ValueError(
+            f"The equation of {self.child!r} reads {key!r}, but in the graph its parents are: "
+            f"{listed(self) or 'none'}. Add the edge or the confounder."
+        )
+
+
+@dataclass(frozen=True)
+class Fitted:
+    r"""A mechanism with learnt weights. Each kind adds to the one before.
+
+    For observed parents x, hidden parents u and noise e, a number is
+    $\mu(x, u) + \sigma(x, u)\, g_x(e)$. In a linear mechanism μ is linear, σ constant and g the
+    identity. A network corrects μ and σ. In a flow, g is a monotonic spline. A category is drawn
+    from logits that are linear, or corrected by a network.
+    """
+
+    parent_sizes: tuple[int, ...]  # each observed parent's number of categories; 0 for a number
+    n_hidden: int
+    n_categories: int
+    weights: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        if "spline.1.bias" in self.weights:
+            return "flow"
+        return "network" if "network.0.bias" in self.weights else "linear"
+
+    @property
+    def n_inputs(self) -> int:
+        return sum(max(size, 1) for size in self.parent_sizes)
+
+    def grown(self, kind: str, generator: torch.Generator) -> "Fitted":
+        """A copy with the layers that `kind` adds. They start out changing nothing."""
+        inputs = self.n_inputs + self.n_hidden
+        if kind == "linear":
+            added = _layers("linear", [inputs, self.n_categories or 1], generator)
+            added["log_scale"] = torch.zeros(1, dtype=torch.float32)
+        elif kind == "network":
+            added = _layers("network", [inputs, WIDTH, WIDTH, self.n_categories or 2], generator)
+        else:
+            added = _layers("spline", [self.n_inputs, WIDTH // 2, 3 * BINS - 1], generator)
+        kept = {key: weight.detach().clone() for key, weight in self.weights.items()}
+        return replace(self, weights=added | kept)
+
+    def design(self, parents: Sequence[Tensor]) -> Tensor:
+        """(N, inputs), with categories one-hot. A root has the single row (1, 0)."""
+        columns = [
+            one_hot(values.long(), size).float() if size else values[:, None]
+            for values, size in zip(parents, self.parent_sizes, strict=True)
+        ]
+        return torch.cat(columns, dim=1) if columns else torch.zeros(1, 0, dtype=torch.float32)
+
+    def draw(self, parents: Sequence[Tensor], hidden: Sequence[Tensor], noise: Tensor) -> Tensor:
+        x, u = self.design(parents), _stack(hidden)
+        if self.n_categories:
+            bounds = self.logits(x, u).softmax(-1).cumsum(-1)[:, :-1]
+            return (bounds < torch.special.ndtr(noise)[:, None]).sum(-1).float()
+        location, log_scale = self.location_and_log_scale(x, u)
+        if self.kind == "flow":
+            noise = self._spline(x).inv(noise)
+        return location + log_scale.exp() * noise
+
+    def expectation(
+        self, parents: Sequence[Tensor], hidden: Sequence[Tensor], noise: Tensor
+    ) -> Tensor:
+        """The mean, or the categories' probabilities. A flow has no closed form, and draws."""
+        if self.kind == "flow":
+            return self.draw(parents, hidden, noise)
+        mean = self.mean(self.design(parents), _stack(hidden))
+        return mean.expand(len(noise), *mean.shape[1:])
+
+    def mean(self, x: Tensor, u: Tensor | None) -> Tensor:
+        if self.n_categories:
+            return self.logits(x, u).softmax(-1)
+        location, log_scale = self.location_and_log_scale(x, u)
+        if self.kind != "flow":
+            return location
+        grid = normal_quantiles((torch.arange(64) + 0.5) / 64).float()
+        return location + log_scale.exp() * self._spline(x[..., None, :]).inv(grid).mean(-1)
+
+    def log_prob(self, values: Tensor, x: Tensor, u: Tensor | None) -> Tensor:
+        if self.n_categories:
+            observed = one_hot(values.long(), self.n_categories)
+            return (self.logits(x, u).log_softmax(-1) * observed).sum(-1)
+        location, log_scale = self.location_and_log_scale(x, u)
+        noise = (values - location) * (-log_scale).exp()
+        if self.kind == "flow":
+            noise, log_slope = self._spline(x).call_and_ladj(noise)
+            log_scale = log_scale - log_slope
+        return -0.5 * (noise**2 + math.log(2 * math.pi)) - log_scale
+
+    def logits(self, x: Tensor, u: Tensor | None) -> Tensor:
+        logits = self._apply("linear", 1, x, u)
+        return logits if self.kind == "linear" else logits + self._apply("network", 3, x, u)
+
+    def location_and_log_scale(self, x: Tensor, u: Tensor | None) -> tuple[Tensor, Tensor]:
+        location, log_scale = self._apply("linear", 1, x, u)[..., 0], self.weights["log_scale"]
+        if self.kind != "linear":
+            # In units of the linear fit's error, so that one learning rate suits all variables.
+            shift, stretch = self._apply("network", 3, x, u).unbind(-1)
+            location, log_scale = location + log_scale.exp() * shift, log_scale + stretch
+        return location, log_scale.clamp(*LOG_SCALE_RANGE)
+
+    def _spline(self, x: Tensor) -> MonotonicRQSTransform:
+        knots = self._apply("spline", 2, x, None).split([BINS, BINS, BINS - 1], dim=-1)
+        return MonotonicRQSTransform(*knots)
+
+    def _apply(self, part: str, depth: int, x: Tensor, u: Tensor | None) -> Tensor:
+        """A perceptron of (x, u). They broadcast, so x is multiplied once for all draws of u."""
+        first = self.weights[f"{part}.0.weight"]
+        out = linear(x, first[:, : self.n_inputs], self.weights[f"{part}.0.bias"])
+        if u is not None:
+            out = out + linear(u, first[:, self.n_inputs :])
+        for layer in range(1, depth):
+            weight, bias = (self.weights[f"{part}.{layer}.{key}"] for key in ("weight", "bias"))
+            out = linear(silu(out), weight, bias)
+        return out
+
+
+def _stack(hidden: Sequence[Tensor]) -> Tensor | None:
+    return torch.stack(list(hidden), dim=-1) if hidden else None
+
+
+def _layers(part: str, sizes: list[int], generator: torch.Generator) -> dict[str, Tensor]:
+    """Random layers, of which the last is zero."""
+    weights = {}
+    for layer in range(len(sizes) - 1):
+        inputs, outputs = sizes[layer : layer + 2]
+        spread = 0 if layer == len(sizes) - 2 else (inputs + 1) ** -0.5
+        values = spread * torch.randn(outputs, inputs + 1, generator=generator, dtype=torch.float32)
+        weights[f"{part}.{layer}.weight"] = values[:, 1:].clone()
+        weights[f"{part}.{layer}.bias"] = values[:, 0].clone()
+    return weights

@@ -1,0 +1,145 @@
+"""What is explained: a variable of the graph, or a model of some variables."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import chain
+from numbers import Integral
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..game._model import Model, _module_behind, unwrap
+from ._names import Name, listed
+from ._scm import StructuralCausalModel
+
+MODULE_BATCH = 4096
+MECHANISM_BATCH = 16_384
+FRAME_BATCH = 131_072  # scikit-learn has a large cost for each call
+
+
+class Outcome(Protocol):
+    """One number for each draw, from the codes of `reads` and the noise of `sources`."""
+
+    reads: tuple[Name, ...]
+    sources: tuple[Any, ...]
+    batch_size: int
+    target: int | None
+    label: str | None
+
+    def __call__(self, parents: list[Tensor], sources: list[Tensor]) -> Tensor: ...
+
+
+class VariableOutcome:
+    """A variable's expectation, or the probability of one of its categories."""
+
+    batch_size = MECHANISM_BATCH
+
+    def __init__(self, scm: StructuralCausalModel, name: Name, target: Any) -> None:
+        self.scm, self.name = scm, name
+        self.reads, self.sources = scm.graph.parents(name), scm._sources(name)
+        self.column = scm._columns[name]
+        self.target = self._category(target)
+        self.label: str | None = str(name)
+        self.worth = torch.arange(len(self.column.categories), dtype=torch.float64)
+        if self.target is None:
+            self.worth = self.column.to_numbers(self.worth)
+        else:
+            self.worth = (self.worth == self.target).double()
+            self.label = f"P({name} = {self.column.categories[self.target]})"
+
+    def __call__(self, parents: list[Tensor], sources: list[Tensor]) -> Tensor:
+        expected = self.scm._expect(self.name, parents, sources)
+        return expected @ self.worth if self.column.categories else expected
+
+    def observed(self, values: pd.Series) -> Tensor:
+        """The outcome as it was, on the scale of the explanation; NaN where it is missing."""
+        known = values.notna().to_numpy()
+        codes = self.column.encode(values[known])
+        result = torch.full((len(values),), torch.nan, dtype=torch.float64)
+        result[torch.tensor(known)] = self.worth[codes.long()] if self.column.categories else codes
+        return result
+
+    def _category(self, target: Any) -> int | None:
+        categories = self.column.categories
+        if target is None:
+            if self.column.is_numeric:
+                return None
+            if len(categories) <= 2:
+                return len(categories) - 1
+        elif not categories:
+            raise ValueError(f"{self.name!r} is a number and takes no target, but got {target!r}.")
+        elif target in categories:
+            return categories.index(target)
+        raise ValueError(
+            f"{self.name!r} has the categories {listed(categories)}, but the target is {target!r}. "
+            "Pass the one whose probability to explain as the target."
+        )
+
+
+class ModelOutcome:
+    """One output of a torch module, or of a function of a DataFrame."""
+
+    sources = ()
+    label: str | None = None
+
+    def __init__(
+        self, scm: StructuralCausalModel, model: Callable, reads: Sequence[Name], target: Any
+    ) -> None:
+        if target is not None and not isinstance(target, Integral):
+            raise TypeError(f"`target` is the number of the model's output, but got {target!r}.")
+        self.model, self.reads = model, tuple(reads)
+        self.target = None if target is None else int(target)
+        self.columns = [scm._columns[name] for name in reads]
+        self.module = _module_behind(model)
+        self.batch_size = FRAME_BATCH if self.module is None else MODULE_BATCH
+        if Model(model, None).has_dropout:  # it also refuses batch norm in training mode
+            warnings.warn(
+                "The model has dropout in training mode. Call model.eval().", stacklevel=4
+            )
+
+    def __call__(self, parents: list[Tensor], sources: list[Tensor]) -> Tensor:
+        batches = zip(*(codes.split(self.batch_size) for codes in parents), strict=True)
+        return torch.cat([self._pick(self.model(self._table(b)), len(b[0])) for b in batches])
+
+    def _table(self, parents: Sequence[Tensor]) -> Tensor | pd.DataFrame:
+        pairs = zip(self.columns, parents, strict=True)
+        if self.module is None:
+            return pd.DataFrame({column.name: column.decode(codes) for column, codes in pairs})
+        table = torch.stack([column.to_numbers(codes) for column, codes in pairs], dim=1)
+        weights = chain(self.module.parameters(), self.module.buffers())
+        return table.to(next((w for w in weights if w.is_floating_point()), torch.empty(0)))
+
+    def _pick(self, output: Any, n_rows: int) -> Tensor:
+        output = _as_numbers(unwrap(output))
+        if output.ndim not in (1, 2) or len(output) != n_rows:
+            raise ValueError(
+                f"The model must give (rows,) or (rows, outputs), but gave {tuple(output.shape)} "
+                f"for {n_rows} rows."
+            )
+        output = output.reshape(n_rows, -1)
+        width = output.shape[1]
+        if (width > 1) if self.target is None else not -width <= self.target < width:
+            raise ValueError(
+                f"The model has {width} outputs, but the target is {self.target}. Pass `target=` "
+                f"from 0 to {width - 1}."
+            )
+        return output[:, self.target or 0]
+
+
+def _as_numbers(output: Any) -> Tensor:
+    if isinstance(output, Tensor):
+        return output.cpu().double()
+    if isinstance(output, tuple | dict):
+        raise TypeError(
+            f"The model gave a {type(output).__name__}. Wrap it so that it gives the one tensor or "
+            "array to explain."
+        )
+    try:
+        return torch.tensor(np.array(output, dtype=float))
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"The model must give numbers ({error}). For a classifier, pass `predict_proba`."
+        ) from error

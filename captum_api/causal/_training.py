@@ -1,0 +1,181 @@
+"""Maximum likelihood for one district: the variables that hidden confounders connect."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ._mechanisms import LOG_SCALE_RANGE, Fitted
+from ._names import Name
+
+LATENT_DRAWS = 100
+CELLS_PER_PASS = 50_000  # rows × draws of the latents
+MAX_STEPS = {"network": 1500, "flow": 600}
+CHECK_EVERY = 25
+PATIENCE = 5
+
+Mechanisms = dict[Name, Fitted]
+
+
+@dataclass(frozen=True)
+class District:
+    """The data of variables that must be fitted together. Without confounders, that is one."""
+
+    data: dict[Name, Tensor]
+    parents: dict[Name, tuple[Name, ...]]  # of each member, in topological order
+    hidden: dict[Name, list[int]]  # each member's latents
+    latents: Tensor | None  # (sets, draws, latents); row i integrates over set i mod sets
+
+    def inputs(self, name: Name, mechanism: Fitted, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The observed parents (rows, 1, inputs), and the hidden ones (rows, draws, latents)."""
+        x = mechanism.design([self.data[parent][rows] for parent in self.parents[name]])[:, None]
+        if self.latents is None:
+            return x, None
+        return x, self.latents[..., self.hidden[name]][rows % len(self.latents)]
+
+    def log_probs(self, mechanisms: Mechanisms, rows: Tensor) -> Tensor:
+        """(members, rows, draws): each member's log density, given its parents and the latents."""
+        return torch.stack(
+            [
+                mechanism.log_prob(self.data[name][rows, None], *self.inputs(name, mechanism, rows))
+                for name, mechanism in mechanisms.items()
+            ]
+        )
+
+    def log_likelihood(self, mechanisms: Mechanisms, rows: Tensor) -> Tensor:
+        return log_mean_exp(self.log_probs(mechanisms, rows).sum(0))
+
+    @torch.no_grad()
+    def score(self, mechanisms: Mechanisms, rows: Tensor) -> Tensor:
+        return torch.cat([self.log_likelihood(mechanisms, part) for part in self.passes(rows)])
+
+    def passes(self, rows: Tensor) -> Iterator[Tensor]:
+        yield from rows.split(CELLS_PER_PASS // (1 if self.latents is None else LATENT_DRAWS))
+
+
+def log_mean_exp(values: Tensor) -> Tensor:
+    return values.logsumexp(-1) - math.log(values.shape[-1])
+
+
+def fit_linear(
+    district: District, mechanisms: Mechanisms, rows: Tensor, generator: torch.Generator
+) -> Mechanisms:
+    """Least squares, followed by L-BFGS where categories or latents leave no closed form."""
+    fitted = {name: mechanism.grown("linear", generator) for name, mechanism in mechanisms.items()}
+    for name, mechanism in fitted.items():
+        if not mechanism.n_categories:
+            x = mechanism.design([district.data[p][rows] for p in district.parents[name]])
+            _least_squares(mechanism, x, district.data[name][rows])
+        # Zero is a saddle point for the latents' weights.
+        latent_weights = mechanism.weights["linear.0.weight"][:, mechanism.n_inputs :]
+        latent_weights.uniform_(0.2, 0.7, generator=generator)
+        latent_weights *= mechanism.weights["log_scale"].exp()
+    if any(mechanism.n_categories or mechanism.n_hidden for mechanism in fitted.values()):
+        _quasi_newton(district, fitted, rows)
+    return fitted
+
+
+def _least_squares(mechanism: Fitted, x: Tensor, values: Tensor) -> None:
+    x, y = x.double().expand(len(values), -1), values.double()
+    centred = x - x.mean(0)
+    # One-hot columns are collinear with the intercept, hence the slight ridge.
+    gram = centred.T @ centred + 1e-7 * len(y) * torch.eye(x.shape[1])
+    slopes = torch.linalg.solve(gram, centred.T @ y)
+    residuals = y - x @ slopes
+    mechanism.weights["linear.0.weight"][0, : len(slopes)] = slopes
+    mechanism.weights["linear.0.bias"][0] = residuals.mean()
+    mechanism.weights["log_scale"][0] = residuals.std().log().clamp(*LOG_SCALE_RANGE)
+
+
+def _quasi_newton(district: District, mechanisms: Mechanisms, rows: Tensor) -> None:
+    weights = [w.requires_grad_() for m in mechanisms.values() for w in m.weights.values()]
+    optimizer = torch.optim.LBFGS(
+        weights, max_iter=100, history_size=20, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+    )
+
+    def losses() -> Iterator[Tensor]:
+        for part in district.passes(rows):
+            yield -district.log_likelihood(mechanisms, part).sum()
+        for mechanism in mechanisms.values():
+            if mechanism.n_categories:  # a weak prior keeps separable categories' logits finite
+                yield 0.02 * mechanism.weights["linear.0.weight"].square().sum()
+
+    def closure() -> float:
+        optimizer.zero_grad()
+        total = 0.0
+        for loss in losses():
+            (loss / len(rows)).backward()
+            total += loss.item() / len(rows)
+        return total
+
+    optimizer.step(closure)
+    for weight in weights:
+        weight.requires_grad_(False).grad = None
+
+
+def fit_layers(
+    district: District,
+    mechanisms: Mechanisms,
+    kind: str,
+    split: tuple[Tensor, Tensor],
+    generator: torch.Generator,
+) -> None:
+    """Train the networks and splines in place, until the held-out likelihood stops rising."""
+    training, held_out = split
+    weights = [
+        weight
+        for mechanism in mechanisms.values()
+        for key, weight in mechanism.weights.items()
+        if key.startswith(("network", "spline"))
+    ]
+    best, best_score = _copies(weights), float(district.score(mechanisms, held_out).mean())
+    waited = 0
+    for average in _descend(district, mechanisms, weights, training, MAX_STEPS[kind], generator):
+        current = _copies(weights)
+        _assign(weights, average)
+        score = float(district.score(mechanisms, held_out).mean())
+        _assign(weights, current)
+        waited = 0 if score > best_score + 1e-3 else waited + 1
+        if score > best_score:
+            best, best_score = _copies(average), score
+        if waited == PATIENCE:
+            break
+    _assign(weights, best)
+    for weight in weights:
+        weight.requires_grad_(False).grad = None
+
+
+def _descend(
+    district: District,
+    mechanisms: Mechanisms,
+    weights: list[Tensor],
+    rows: Tensor,
+    n_steps: int,
+    generator: torch.Generator,
+) -> Iterator[list[Tensor]]:
+    """Adam, which now and then gives the moving average of the weights: it has less noise."""
+    average = _copies(weights)
+    optimizer = torch.optim.AdamW([w.requires_grad_() for w in weights], lr=0.01, fused=True)
+    batch_size = 256 if district.latents is None else 64
+    for step in range(1, n_steps + 1):
+        batch = rows[torch.randint(len(rows), (batch_size,), generator=generator)]
+        optimizer.zero_grad()
+        (-district.log_likelihood(mechanisms, batch).mean()).backward()
+        if torch.nn.utils.clip_grad_norm_(weights, 5.0, foreach=True).isfinite():
+            optimizer.step()
+        for mean, weight in zip(average, weights, strict=True):
+            mean.lerp_(weight.detach(), max(0.02, 4 / (step + 3)))
+        if step % CHECK_EVERY == 0:
+            yield average
+
+
+def _copies(weights: list[Tensor]) -> list[Tensor]:
+    return [weight.detach().clone() for weight in weights]
+
+
+@torch.no_grad()
+def _assign(weights: list[Tensor], values: list[Tensor]) -> None:
+    for weight, value in zip(weights, values, strict=True):
+        weight.copy_(value)
