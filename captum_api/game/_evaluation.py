@@ -1,0 +1,147 @@
+"""One call of the model on stacked perturbations, for values or for slopes.
+
+A perturbation is a coalition together with one reference row: the baseline, or a row of the
+background.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._features import Features
+from ._model import Model, as_output_tensor, unwrap
+from ._targets import LARGEST, largest_outputs, target_positions
+
+
+class NoGradientError(ValueError):
+    """The output is not connected to the inputs."""
+
+
+class Evaluator:
+    """Builds perturbed inputs on their device, and picks the explained outputs.
+
+    Args:
+        references: For each input, the reference rows, of shape (R, 1 or B, ...).
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: tuple[Tensor, ...],
+        references: tuple[Tensor, ...],
+        features: Features,
+        target: Any,
+    ) -> None:
+        self.model, self.inputs, self.references = model, inputs, references
+        self.features, self.target = features, target
+        self.device = inputs[0].device
+
+    def learn_layout(self, output: Any) -> None:
+        """Takes the output's shape and dtype, and the target, from a call on the inputs."""
+        output = unwrap(output)
+        tensor = as_output_tensor(output)
+        self.output_shape = tensor.shape
+        self.output_dtype = output.dtype if isinstance(output, Tensor) else None
+        n_examples = len(self.inputs[0])
+        if self.target is LARGEST:
+            self.target = largest_outputs(tensor, n_examples)
+        with torch.inference_mode(False):
+            self.positions = target_positions(self.target, tensor.shape, tensor.device)
+        if len(tensor) != n_examples and any(len(mask) > 1 for mask in self.features.masks):
+            raise ValueError(
+                f"The output has shape {tuple(tensor.shape)} for {n_examples} examples, so it "
+                "belongs to the whole batch, but feature_mask differs by example. Pass a mask "
+                "with a first dimension of 1, or return a row for each example."
+            )
+
+    def call(self, coalitions: Tensor, rows: Tensor | None = None) -> Any:
+        """The model's own output for coalitions (K, 1 or B, n) and reference rows (K,)."""
+        with torch.inference_mode(False), torch.no_grad():
+            perturbed = self._perturb(coalitions, self._references(rows))
+            return self.model([tensor.flatten(0, 1) for tensor in perturbed], len(coalitions))
+
+    def read(self, output: Any, copies: int) -> Tensor:
+        """The explained outputs of a call, of shape (K, *shape)."""
+        return self._select(output, copies).detach().to(self.device)
+
+    def slopes(
+        self, coalitions: Tensor, rows: Tensor | None, *, coupled: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The values (K, *shape) and the slopes (K, *shape, n).
+
+        One backward pass serves the same output of every example, unless the examples are
+        `coupled`: then an output depends on a feature in all of them.
+        """
+        references = self._references(rows)
+        with torch.inference_mode(False), torch.enable_grad():
+            values, leaves = self.call_with_graph(coalitions, references)
+            columns = values.reshape(len(values) * (1 if coupled else values.shape[1]), -1)
+            slopes = []
+            for index, column in enumerate(columns.unbind(1), 1):
+                gradients = self.gradients(column, leaves, keep=index < columns.shape[1])
+                slopes.append(self._along_inputs(gradients, references))
+        stacked = torch.stack(slopes, 2)
+        stacked = stacked.sum(1) if coupled else stacked
+        return values.detach().to(self.device), stacked.reshape(*values.shape, -1)
+
+    def call_with_graph(
+        self, coalitions: Tensor, references: Sequence[Tensor]
+    ) -> tuple[Tensor, dict[int, Tensor]]:
+        """The explained outputs, and the inputs that hold features, by position."""
+        perturbed = self._perturb(coalitions, references)
+        leaves = {index: perturbed[index].requires_grad_() for index in self.varied_inputs}
+        # The model gets copies, which it may change in place.
+        output = self.model([tensor.flatten(0, 1).clone() for tensor in perturbed], len(coalitions))
+        return self._select(output, len(coalitions)), leaves
+
+    @staticmethod
+    def gradients(outputs: Tensor, leaves: dict[int, Tensor], *, keep: bool) -> dict[int, Tensor]:
+        """The gradient of the outputs' sum, for each input that it reaches."""
+        if outputs.requires_grad:
+            found = torch.autograd.grad(
+                outputs.sum(), list(leaves.values()), retain_graph=keep, allow_unused=True
+            )
+            if reached := {i: g for i, g in zip(leaves, found, strict=True) if g is not None}:
+                return reached
+        raise NoGradientError("the output is detached from the inputs")
+
+    @cached_property
+    def varied_inputs(self) -> list[int]:
+        return [index for index, mask in enumerate(self.features.masks) if (mask >= 0).any()]
+
+    def _along_inputs(self, gradients: dict[int, Tensor], references: Sequence[Tensor]) -> Tensor:
+        """gradient × (input − baseline), summed within features: (K, B, n)."""
+        totals = []
+        for index, gradient in gradients.items():
+            dtype = torch.promote_types(gradient.dtype, torch.float32)
+            direction = self.inputs[index].to(dtype) - references[index].to(dtype)
+            totals.append(self.features.total_of(index, gradient * direction))
+        return sum(totals[1:], totals[0])
+
+    def _references(self, rows: Tensor | None) -> list[Tensor]:
+        if rows is None:
+            return [reference[:1] for reference in self.references]
+        return [reference[rows.to(reference.device)] for reference in self.references]
+
+    def _perturb(self, coalitions: Tensor, references: Sequence[Tensor]) -> list[Tensor]:
+        parts = zip(self.features.present(coalitions), self.inputs, references, strict=True)
+        return [torch.where(*part).contiguous() for part in parts]
+
+    def _select(self, output: Any, copies: int) -> Tensor:
+        tensor = as_output_tensor(unwrap(output))
+        expected = (copies * self.output_shape[0], *self.output_shape[1:])
+        if tensor.shape != expected:
+            remedy = (
+                "Pass perturbations_per_eval=1 or None, or return a row for each row of input."
+                if copies > 1
+                else "Pass a function whose output keeps its shape when features are absent."
+            )
+            raise ValueError(
+                f"forward_func returned the shape {tuple(tensor.shape)} for {copies} "
+                f"perturbation(s) of the batch, where {expected} was expected. {remedy}"
+            )
+        chosen = tensor.reshape(copies, -1).index_select(1, self.positions.flatten())
+        return chosen.view(copies, *self.positions.shape)

@@ -1,0 +1,85 @@
+"""Calls `forward_func` and reads what it returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
+
+HALF_DTYPES = (torch.float16, torch.bfloat16)
+
+
+class Model:
+    """A `forward_func` with its additional arguments."""
+
+    def __init__(self, forward_func: Callable[..., Any], additional_args: object) -> None:
+        if not callable(forward_func):
+            raise TypeError(
+                f"forward_func is a {type(forward_func).__name__}. Pass a module or a function."
+            )
+        if not isinstance(additional_args, tuple):
+            additional_args = () if additional_args is None else (additional_args,)
+        self._forward_func, self._additional_args = forward_func, additional_args
+        self._module = _module_behind(forward_func)
+        layers = [] if self._module is None else self._module.modules()
+        self._training_layers = [layer for layer in layers if layer.training]
+        for layer in self._training_layers:
+            if isinstance(layer, _BatchNorm) or getattr(layer, "track_running_stats", False):
+                raise ValueError(
+                    f"The model has a {type(layer).__name__} in training mode, which would mix "
+                    "the examples and change its statistics. Call model.eval() first."
+                )
+
+    @property
+    def has_dropout(self) -> bool:
+        return any(isinstance(layer, _DropoutNd) and layer.p > 0 for layer in self._training_layers)
+
+    @property
+    def has_half_weights(self) -> bool:
+        weights = [] if self._module is None else self._module.parameters()
+        return any(weight.dtype in HALF_DTYPES for weight in weights)
+
+    def __call__(self, inputs: Sequence[Tensor], copies: int) -> Any:
+        """Calls the function on `copies` stacked batches. The result may be a future."""
+        additional = (
+            torch.cat([arg] * copies) if isinstance(arg, Tensor) and arg.ndim else arg
+            for arg in self._additional_args
+        )
+        return self._forward_func(*inputs, *additional)
+
+
+def _module_behind(function: object) -> nn.Module | None:
+    while isinstance(function, partial):
+        function = function.func
+    owner = getattr(function, "__self__", function)
+    return owner if isinstance(owner, nn.Module) else None
+
+
+def unwrap(output: Any) -> Any:
+    """Waits for a future, and takes the logits of an output that has them."""
+    if isinstance(output, torch.Future):
+        output = output.wait()
+    return getattr(output, "logits", output)
+
+
+def as_output_tensor(output: Any) -> Tensor:
+    """An unwrapped output as a tensor with at least one dimension."""
+    if isinstance(output, Real | np.ndarray | np.generic):
+        output = torch.from_numpy(np.array(output, dtype=np.float64))
+    if not isinstance(output, Tensor):
+        key = next(iter(output), "logits") if isinstance(output, Mapping) else 0
+        raise TypeError(
+            f"forward_func returned a {type(output).__name__}, not a tensor or a number. Pass a "
+            f"wrapper that picks the tensor, such as `lambda *args: model(*args)[{key!r}]`."
+        )
+    if output.is_complex() or output.numel() == 0:
+        raise ValueError(
+            f"forward_func returned {output.dtype} of shape {tuple(output.shape)}. Pass a function "
+            "that returns at least one real number."
+        )
+    return torch.atleast_1d(output)

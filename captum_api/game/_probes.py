@@ -1,0 +1,215 @@
+"""A few first calls that show whether a model is noisy, stacks and has a gradient."""
+
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ._batching import Batches, Footprint, fitting_size, is_out_of_memory, record_footprint
+from ._evaluation import Evaluator, NoGradientError
+from ._model import HALF_DTYPES
+
+MAX_GRADIENT_OUTPUTS = 32
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """What forward passes show."""
+
+    noisy: bool
+    half_precision: bool
+    dtype: torch.dtype
+    forward: Batches
+    backward: Batches
+
+
+@dataclass(frozen=True)
+class GradientSupport:
+    """What backward passes show.
+
+    Attributes:
+        obstacle: Why `gradient` cannot run, if it cannot.
+        informative: Whether a gradient other than zero reaches every input.
+        coupled: Whether an output depends on other examples than its own.
+    """
+
+    obstacle: str | None = None
+    informative: bool = False
+    coupled: bool = False
+
+
+def probe_forward(evaluator: Evaluator, perturbations_per_eval: int | None) -> Behaviour:
+    coalitions = _probe_coalitions(evaluator)
+    output = evaluator.call(coalitions[1:2])
+    evaluator.learn_layout(output)
+    full = evaluator.read(output, 1)
+    empty, again = _values(evaluator, coalitions[:1]), _values(evaluator, coalitions[:1])
+    known = torch.cat([empty, full])
+    check_finite("output", known, coalitions[:2], evaluator)
+    half_precision = _uses_half_precision(evaluator)
+    noisy = evaluator.model.has_dropout or not _agree(again, empty, known, half_precision=False)
+    if noisy:
+        warnings.warn(
+            "The model has dropout in training mode, or gives different outputs for the same "
+            "input. Its noise enters the attributions, and API turns noise into credit. Call "
+            "model.eval() unless that is intended.",
+            stacklevel=2,
+        )
+    if perturbations_per_eval is None:
+        forward, backward = _choose_batches(evaluator, coalitions, known, half_precision)
+    else:
+        forward = backward = Batches(perturbations_per_eval, automatic=False)
+    return Behaviour(noisy, half_precision, _value_dtype(known), forward, backward)
+
+
+def _probe_coalitions(evaluator: Evaluator) -> Tensor:
+    """∅, all, a half and its complement: (4, 1, n)."""
+    half = torch.arange(len(evaluator.features), device=evaluator.device) % 2 == 0
+    return torch.stack([half & ~half, half | ~half, half, ~half])[:, None]
+
+
+def _values(evaluator: Evaluator, coalitions: Tensor) -> Tensor:
+    return evaluator.read(evaluator.call(coalitions), len(coalitions))
+
+
+def _value_dtype(values: Tensor) -> torch.dtype:
+    is_wide = values.dtype in (torch.float64, torch.int64, torch.int32)
+    return torch.float64 if is_wide and values.device.type != "mps" else torch.float32
+
+
+def _uses_half_precision(evaluator: Evaluator) -> bool:
+    kind = evaluator.device.type
+    return (
+        evaluator.output_dtype in HALF_DTYPES
+        or evaluator.model.has_half_weights
+        or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
+    )
+
+
+def _agree(first: Tensor, second: Tensor, seen: Tensor, *, half_precision: bool) -> bool:
+    """Whether two results differ by no more than rounding does, given the values `seen`."""
+    if torch.equal(first, second):
+        return True
+    first, second, seen = (tensor.to(_value_dtype(seen)) for tensor in (first, second, seen))
+    size, spread = seen.abs().amax(), (seen - seen[0]).abs().amax()
+    if half_precision:
+        allowed = 0.03 * size
+    else:  # CUDA convolutions round to TensorFloat-32 by default.
+        allowed = 2e-6 * size + (4e-3 if seen.is_cuda else 5e-5) * spread
+    return bool((first - second).abs().amax() <= allowed)
+
+
+def _choose_batches(
+    evaluator: Evaluator, coalitions: Tensor, known: Tensor, half_precision: bool
+) -> tuple[Batches, Batches]:
+    with record_footprint(evaluator.inputs) as footprint:
+        output = evaluator.call(coalitions[2:3])
+    separate = torch.cat([known, evaluator.read(output, 1), _values(evaluator, coalitions[3:])])
+    check_finite("output", separate, coalitions, evaluator)
+    forward, backward = (_batches(footprint, evaluator, backward) for backward in (False, True))
+    stacked = _stacked_values(evaluator, coalitions, forward)
+    if stacked is None or not _agree(stacked, separate, separate, half_precision=half_precision):
+        forward.size = 1
+    backward.size = min(backward.size, forward.size)
+    return forward, backward
+
+
+def _batches(footprint: Footprint, evaluator: Evaluator, backward: bool) -> Batches:
+    return Batches(fitting_size(footprint, evaluator.inputs, backward=backward), automatic=True)
+
+
+def _stacked_values(evaluator: Evaluator, coalitions: Tensor, batches: Batches) -> Tensor | None:
+    if batches.size == 1 or evaluator.output_shape[0] != len(evaluator.inputs[0]):
+        return None
+    parts: list[Tensor] = []
+    try:
+        batches.run(4, lambda start, stop: parts.append(_values(evaluator, coalitions[start:stop])))
+    except Exception:  # Whatever it is, the same coalitions have just worked one at a time.
+        return None
+    return torch.cat(parts)
+
+
+def probe_gradient(evaluator: Evaluator) -> GradientSupport:
+    if obstacle := _input_obstacle(evaluator):
+        return GradientSupport(obstacle)
+    coalitions = _probe_coalitions(evaluator)
+    try:
+        found = [_gradients(evaluator, coalitions[i : i + 1]) for i in (0, 2)]
+        coupled = _is_coupled(evaluator, coalitions[2:3])
+    except NoGradientError as error:
+        return GradientSupport(str(error))
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return GradientSupport(f"the backward pass failed ({str(error).splitlines()[0]})")
+    for gradients, coalition in zip(found, coalitions[::2], strict=True):
+        if not all(
+            evaluator.features.total_of(*pair).isfinite().all() for pair in gradients.items()
+        ):
+            return GradientSupport(
+                f"the gradient is NaN or infinite {_where(coalition, evaluator)}"
+            )
+    outputs = evaluator.positions.numel() // (1 if coupled else len(evaluator.positions))
+    if outputs > MAX_GRADIENT_OUTPUTS:
+        return GradientSupport(
+            f"each of the {outputs} outputs needs a backward pass of its own, and the limit is "
+            f"{MAX_GRADIENT_OUTPUTS}; choose one with target"
+        )
+    reached = {i for gradients in found for i, gradient in gradients.items() if gradient.any()}
+    return GradientSupport(informative=reached == set(evaluator.varied_inputs), coupled=coupled)
+
+
+def _input_obstacle(evaluator: Evaluator) -> str | None:
+    for index in evaluator.varied_inputs:
+        tensor, references = evaluator.inputs[index], evaluator.references[index]
+        if not tensor.is_floating_point():
+            return f"an input of {tensor.dtype} has no gradient; explain its embeddings"
+        finite = tensor.isfinite() & references.isfinite().all(0)
+        if not (finite | (evaluator.features.masks[index] < 0)).all():
+            return "an input or its baseline holds NaN or infinity, so it has no slope"
+    return None
+
+
+def _gradients(
+    evaluator: Evaluator, coalition: Tensor, rows: slice = slice(None)
+) -> dict[int, Tensor]:
+    references = [reference[:1] for reference in evaluator.references]
+    with torch.inference_mode(False), torch.enable_grad():
+        values, leaves = evaluator.call_with_graph(coalition, references)
+        return evaluator.gradients(values[:, rows], leaves, keep=False)
+
+
+def _is_coupled(evaluator: Evaluator, coalition: Tensor) -> bool:
+    n_examples = len(evaluator.inputs[0])
+    if len(evaluator.positions) != n_examples:
+        return True
+    # Half of the outputs must leave the other half's examples without a gradient.
+    halves = (slice(0, None, 2), slice(1, None, 2))
+    return n_examples > 1 and any(
+        gradient[:, others].nan_to_num().any()
+        for rows, others in (halves, halves[::-1])
+        for gradient in _gradients(evaluator, coalition, rows).values()
+    )
+
+
+def check_finite(name: str, results: Tensor, coalitions: Tensor, evaluator: Evaluator) -> None:
+    """Refuses results (K, ...) with NaN or infinity, and names the first such coalition."""
+    finite = results.isfinite()
+    if finite.all():
+        return
+    row, example = (~finite).nonzero()[0, :2].tolist()
+    coalition = coalitions[row].expand(max(coalitions.shape[1], example + 1), -1)[example:]
+    remedy = "estimator='difference' or " if name == "gradient" else ""
+    raise ValueError(
+        f"The {name} is NaN or infinite {_where(coalition, evaluator)}, in example {example}. "
+        f"Pass {remedy}a baseline that the model can take."
+    )
+
+
+def _where(coalition: Tensor, evaluator: Evaluator) -> str:
+    ids = evaluator.features.ids[coalition[0]].tolist()
+    if len(ids) in (0, len(evaluator.features)):
+        return "at the input itself" if ids else "at the baseline"
+    listed = ", ".join(map(str, ids[:10])) + (f" and {len(ids) - 10} more" if ids[10:] else "")
+    return f"at the coalition of the features {listed}"
