@@ -1,0 +1,91 @@
+"""The estimators' access to a game: in blocks, counted, shown on a bar and shared among ranks."""
+
+import math
+import sys
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ..game import Game, ModelGame
+from ._team import Team
+
+# The most elements in a block of coalitions or slopes. It keeps memory linear in n.
+BLOCK_ELEMENTS = 2**21
+
+
+class Meter:
+    """Gives results with the games flattened into a last dimension G, ready for long sums."""
+
+    def __init__(self, game: Game, team: Team, description: str | None, planned: int) -> None:
+        self._game, self._team = game, team
+        self.n, self.n_games, self.device = game.n_features, math.prod(game.shape), game.device
+        self.dtype = torch.float32 if self.device.type == "mps" else torch.float64
+        self.result_dtype = game.result_dtype if isinstance(game, ModelGame) else None
+        self.evaluations = 0
+        self._bar = None
+        if description is not None and team.rank == 0:
+            self._bar = tqdm(total=planned, desc=description, unit=" coalitions", file=sys.stderr)
+
+    def arange(self, *bounds: int) -> Tensor:
+        return torch.arange(*bounds, device=self.device)  # type: ignore[call-overload]
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(*shape, self.n_games, dtype=self.dtype, device=self.device)
+
+    def values(self, count: int, coalitions: Callable[[Tensor], Tensor]) -> Tensor:
+        """v, of shape (count, G), where `coalitions` builds the rows with the given indices."""
+        values = self.zeros(count)
+        size = max(1, BLOCK_ELEMENTS // self.n)
+        for start in range(0, count, size):
+            block = coalitions(self.arange(start, min(start + size, count)))
+            values[start : start + size] = self._share(block, self._values, ())
+        return values
+
+    def slopes(self, coalitions: Tensor) -> tuple[Tensor, Tensor]:
+        """v, of shape (K, G), and the slopes, of shape (K, n, G)."""
+        results = self._share(coalitions, self._values_and_slopes, (1 + self.n,))
+        return results[:, 0], results[:, 1:]
+
+    def expect(self, evaluations: int) -> None:
+        """Corrects the bar's total, and with it the time left."""
+        if self._bar is not None:
+            self._bar.total = max(evaluations, self.evaluations)
+            self._bar.refresh()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _share(
+        self, coalitions: Tensor, evaluate: Callable[[Tensor], Tensor], shape: tuple[int, ...]
+    ) -> Tensor:
+        results = self._team.share(
+            coalitions, evaluate, lambda: self.zeros(len(coalitions), *shape)
+        )
+        self.evaluations += len(coalitions)
+        self._advance(len(coalitions))
+        return results
+
+    def _advance(self, count: int) -> None:
+        if self._bar is not None:
+            self._bar.update(min(count, self.evaluations - self._bar.n))
+
+    def _on_batch(self, count: int) -> None:
+        if self._bar is not None:
+            self._bar.update(min(count * self._team.size, self._bar.total - self._bar.n))
+
+    def _values(self, coalitions: Tensor) -> Tensor:
+        if isinstance(self._game, ModelGame):
+            values = self._game.values(coalitions, self._on_batch)
+        else:
+            values = self._game.values(coalitions)
+            self.result_dtype = torch.promote_types(values.dtype, torch.float32)
+        return values.reshape(len(coalitions), self.n_games).to(self.dtype)
+
+    def _values_and_slopes(self, coalitions: Tensor) -> Tensor:
+        assert isinstance(self._game, ModelGame)
+        values, slopes = self._game.slopes(coalitions, self._on_batch)
+        joined = torch.cat([values[..., None], slopes], -1)
+        return joined.view(len(coalitions), self.n_games, 1 + self.n).mT.to(self.dtype)

@@ -1,0 +1,67 @@
+"""Shares coalitions among the ranks of a `torch.distributed` group."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..game import Game, ModelGame
+from ._settings import Settings
+
+
+class Team:
+    """The processes that work on one estimate. Without a group, this process is the only one."""
+
+    def __init__(self, group: Any) -> None:
+        self._group = group
+        self.rank = 0 if group is None else dist.get_rank(group)
+        self.size = 1 if group is None else dist.get_world_size(group)
+
+    def agree(self, game: Game, settings: Settings) -> int:
+        """Checks that every rank plays the same game, and gives the first rank's seed."""
+        seed = settings.draw_seed()
+        if self.size == 1:
+            return seed
+        ends = torch.tensor([[False], [True]], device=game.device).expand(2, game.n_features)
+        noisy = isinstance(game, ModelGame) and game.behaviour.noisy
+        options = replace(settings, process_group=None, progress=None)
+        ranks = self._gather(
+            ((options, game.n_features, game.shape), game.values(ends).cpu(), seed)
+        )
+        problem, outputs, seed = ranks[0]
+        for rank, (other_problem, other_outputs, _) in enumerate(ranks):
+            if other_problem != problem or not (
+                noisy or (other_outputs - outputs).abs().max() <= 0.01 * outputs.abs().max()
+            ):
+                raise ValueError(
+                    f"Ranks 0 and {rank} were given different models, inputs or options. With "
+                    "process_group, pass the same on every rank; to explain different inputs on "
+                    "each, leave it out."
+                )
+        return seed
+
+    def share(
+        self, coalitions: Tensor, evaluate: Callable[[Tensor], Tensor], zeros: Callable[[], Tensor]
+    ) -> Tensor:
+        """Evaluates this rank's part of the coalitions, and gives the results of all."""
+        if self.size == 1:
+            return evaluate(coalitions)
+        results, own, failure = zeros(), slice(self.rank, None, self.size), None
+        try:
+            if self.rank < len(coalitions):
+                results[own] = evaluate(coalitions[own])
+        except Exception as error:  # The other ranks must hear of it, or they would wait for ever.
+            failure, results[own] = error, torch.nan
+        dist.all_reduce(results, group=self._group)
+        if results.isnan().any():
+            messages = self._gather(None if failure is None else f"Rank {self.rank}: {failure}")
+            raise failure or ValueError(next(filter(None, messages), "A value is NaN."))
+        return results
+
+    def _gather(self, item: object) -> list[Any]:
+        items: list[Any] = [None] * self.size
+        dist.all_gather_object(items, item, group=self._group)
+        return items
