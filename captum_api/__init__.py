@@ -1,0 +1,51 @@
+"""Aggregated Positive Interactions, Shapley values and do-Shapley behind Captum's `attribute`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import causal, diagnostics, masks, metrics, text, vision, visualization
+    from ._importance import importance
+    from .acceleration import fast_copy
+    from .attr import AggregatedPositiveInteractions, InteractionShapleySampling
+    from .comparison import compare
+    from .explanation import Explanation
+
+__all__ = [
+    "AggregatedPositiveInteractions",
+    "Explanation",
+    "InteractionShapleySampling",
+    "causal",
+    "compare",
+    "diagnostics",
+    "fast_copy",
+    "importance",
+    "masks",
+    "metrics",
+    "text",
+    "vision",
+    "visualization",
+]
+
+# Names load on first use, so that each task pays only for its own dependencies.
+_HOMES = {
+    "AggregatedPositiveInteractions": "attr",
+    "Explanation": "explanation",
+    "InteractionShapleySampling": "attr",
+    "compare": "comparison",
+    "fast_copy": "acceleration",
+    "importance": "_importance",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        if name in __all__:
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,59 @@
+"""Two gloo processes on the loopback address share one explanation."""
+
+import os
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import naive
+from captum_api import Explanation
+from naive import API, SHAPLEY, Recorder, close
+
+X = torch.linspace(-1, 1, 18, dtype=torch.float64).view(2, 9)
+CASES = [
+    (API, {"estimator": "exact", "pairs": True}),
+    (API, {"estimator": "difference", "n_samples": 5, "pairs": True}),
+    (API, {"estimator": "gradient", "n_samples": 1}),
+    (API, {"stride": 3, "background": X.flip(1)}),
+    (SHAPLEY, {"estimator": "difference", "tolerance": 0.05, "n_samples": 999}),
+]
+
+
+def run_rank(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
+    dist.init_process_group(
+        "gloo", f"file://{folder}/store", timedelta(seconds=300), world_size=2, rank=rank
+    )
+    group = {"process_group": dist.group.WORLD}
+    for index, (cls, options) in enumerate(CASES):
+        cls(naive.network(9, 2)).explain(X, seed=7, **options, **group).save(
+            folder / f"{index}-{rank}"
+        )
+
+    model = Recorder(naive.network(9))
+    torch.manual_seed(rank)
+    found = SHAPLEY(model).explain(X[:1], n_samples=50, **group)
+    found.save(folder / f"unseeded-{rank}")
+    assert model.rows <= found.n_evaluations / 2 + 12
+
+    with pytest.raises(ValueError, match="different models, inputs or options"):
+        SHAPLEY(model).explain(X[rank : rank + 1], **group)
+    with pytest.raises(ValueError, match="coalition of the features 0, 1,"):
+        API(lambda x: 1 / (x.sum(1) - 3)).explain(torch.tensor([[1.0, 2, 4, 8]]), **group)
+    dist.destroy_process_group()
+
+
+def test_two_ranks_give_the_result_of_one(tmp_path):
+    torch.multiprocessing.spawn(run_rank, (tmp_path,), nprocs=2)
+    for index, (cls, options) in enumerate(CASES):
+        expected = cls(naive.network(9, 2)).explain(X, seed=7, **options)
+        for rank in (0, 1):
+            found = Explanation.load(tmp_path / f"{index}-{rank}")
+            for name, value in vars(expected).items():
+                if isinstance(value, torch.Tensor):
+                    torch.testing.assert_close(getattr(found, name), value, equal_nan=True)
+            assert found.n_evaluations == expected.n_evaluations
+    first, second = (Explanation.load(tmp_path / f"unseeded-{rank}") for rank in (0, 1))
+    close(first.values, second.values, 0)
