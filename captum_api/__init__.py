@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import causal, diagnostics, masks, metrics, text, vision, visualization
+    from . import causal, comparison, diagnostics, masks, metrics, text, vision, visualization
     from ._importance import importance
+    from ._pairs import strongest_pairs
     from .acceleration import fast_copy
     from .attr import AggregatedPositiveInteractions, InteractionShapleySampling
     from .comparison import compare
@@ -17,11 +18,13 @@ __all__ = [
     "InteractionShapleySampling",
     "causal",
     "compare",
+    "comparison",
     "diagnostics",
     "fast_copy",
     "importance",
     "masks",
     "metrics",
+    "strongest_pairs",
     "text",
     "vision",
     "visualization",
@@ -35,6 +38,7 @@ _HOMES = {
     "compare": "comparison",
     "fast_copy": "acceleration",
     "importance": "_importance",
+    "strongest_pairs": "_pairs",
 }
 
 if not TYPE_CHECKING:

@@ -1,0 +1,153 @@
+"""What a comparison found: its table, maps and curves."""
+
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._methods import Problem
+from ..metrics import Curve
+from ..metrics._ranking import Ranking
+from ._judge import PAPER_SHARE, STEPS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+HEADINGS = {
+    "insertion": "Insertion ↑",
+    "deletion": "Deletion ↑",
+    "insertion_area": "ins. area ↑",
+    "deletion_area": "del. area ↓",
+    "features_to_match": "to match ↓",
+    "infidelity": "infidelity ↓",
+    "scaled_infidelity": "rescaled ↓",
+}
+
+
+class Comparison:
+    """The result of `compare`. Printing it shows the table.
+
+    Attributes:
+        scores: For each method, its value for each feature, of shape (B, n).
+        curves: For each of "insertion", "deletion" (highest first) and, for logits, "divergence":
+            each method's `Curve`.
+        notes: Which methods were left out, and which shared a run.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        scores: dict[str, Tensor],
+        columns: dict[str, dict[str, Tensor]],
+        curves: dict[str, dict[str, Curve]],
+        logits: bool,
+        notes: list[str],
+    ) -> None:
+        self._problem, self._columns, self._logits = problem, columns, logits
+        self.scores, self.notes = scores, notes
+        kinds = next(iter(curves.values()))
+        self.curves = {kind: {name: curves[name][kind] for name in curves} for kind in kinds}
+
+    @property
+    def table(self) -> "DataFrame":
+        """One row for each method, with each metric's mean over the examples."""
+        return self.to_frame().groupby("method", sort=False).mean()
+
+    def to_frame(self) -> "DataFrame":
+        """One row for each method and example."""
+        import pandas as pd
+
+        frames = {
+            name: pd.DataFrame({key: column.double().numpy() for key, column in columns.items()})
+            for name, columns in self._columns.items()
+        }
+        return pd.concat(frames, names=["method", "example"])
+
+    def to_attribution(self, method: str) -> Any:
+        """A method's scores shaped like the input, each copied to its feature's elements."""
+        if method not in self.scores:
+            raise ValueError(f"No method is called {method!r}; pass one of {list(self.scores)}.")
+        return self._problem.like_inputs(self._spread(self.scores[method]))
+
+    def plot_maps(self, image: Any = None, *, example: int = 0) -> "Figure":
+        """Each method's map, with the parts of the image that it ranks highest and lowest.
+
+        Inputs that are not images get one row of colours for each method.
+
+        Args:
+            image: The picture to draw on, of shape (H, W, 3) or (H, W), as bytes or in [0, 1]. By
+                default the input, stretched to that range.
+            example: The row of the batch.
+        """
+        from ..visualization._maps import plot_maps, plot_score_rows
+
+        self._check_example(example)
+        game = self._problem.game
+        if len(game.inputs) > 1 or game.inputs[0].ndim != 4:
+            rows = {name: scores[example].numpy() for name, scores in self.scores.items()}
+            return plot_score_rows(rows, game.features.ids.tolist())
+        maps = {name: self._on_pixels(scores, example) for name, scores in self.scores.items()}
+        parts = {name: self._parts(name, example) for name in self.scores}
+        return plot_maps(_picture(game.inputs[0][example]) if image is None else image, maps, parts)
+
+    def plot_curves(self, *, example: int | None = None) -> "Figure":
+        """The curves of one example, or their mean over the batch."""
+        from ..visualization import plot_curves
+
+        level = "probability" if self._logits else "output"
+        titles = {
+            "insertion": f"Insertion: {level} ↑",
+            "deletion": f"Deletion: {level} ↓",
+            "divergence": "Insertion: KL divergence ↓",
+        }
+        panels = {titles[kind]: curves for kind, curves in self.curves.items()}
+        return plot_curves(panels, example=example, log=[titles["divergence"]])
+
+    def __repr__(self) -> str:
+        return "\n".join([self._shown().to_string(), *self.notes])
+
+    def _repr_html_(self) -> str:
+        return self._shown().to_html() + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+
+    def _shown(self) -> "DataFrame":
+        table = self.table.rename(columns=HEADINGS).rename_axis(index=None)
+        return table.map(lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}")
+
+    def _parts(self, name: str, example: int) -> dict[str, tuple[np.ndarray, str]]:
+        """For each row of the figure, the pixels that are kept and a caption."""
+        ranking, columns = Ranking(self._problem.game, self.scores[name]), self._columns[name]
+        share = ranking.counts(STEPS)[round(PAPER_SHARE * STEPS)]
+        kept = {
+            "top 30%": (share, "insertion", "Insertion {:.3g}"),
+            "without bottom 30%": (ranking.n_features - share, "deletion", "Deletion {:.3g}"),
+        }
+        if self._logits:
+            kept["to match"] = (columns["features_to_match"], "features_to_match", "{} features")
+        return {
+            row: (
+                self._on_pixels(ranking.top(counts[None])[0], example) > 0,
+                caption.format(columns[column][example].item()),
+            )
+            for row, (counts, column, caption) in kept.items()
+        }
+
+    def _on_pixels(self, scores: Tensor, example: int) -> np.ndarray:
+        return self._spread(scores)[0][example].mean(0).cpu().numpy()
+
+    def _spread(self, scores: Tensor) -> tuple[Tensor, ...]:
+        game = self._problem.game
+        return game.features.spread(scores.to(game.device, torch.float32))
+
+    def _check_example(self, example: int) -> None:
+        size = self._problem.batch_size
+        if not -size <= example < size:
+            raise ValueError(f"example is {example}, but the batch holds {size} example(s).")
+
+
+def _picture(x: Tensor) -> np.ndarray:
+    x = x.detach().cpu().float().nan_to_num(0, 0, 0)
+    x = x.permute(1, 2, 0) if len(x) == 3 else x.mean(0)
+    return ((x - x.min()) / (x.max() - x.min()).clamp(min=1e-12)).numpy()

@@ -1,0 +1,139 @@
+"""All the diagnostics in one call."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from .._checks import check_count
+from .._methods import Method, Problem, as_method
+from ..explanation import Explanation
+from ._correlation import rank_correlation
+from ._gradient import Agreement, gradient_agreement
+from ._randomization import Cascade, module_of
+from ._report import Report
+
+FEWEST_FEATURES = 4
+
+
+def check(
+    method: Any,
+    model: Callable[..., Any],
+    inputs: Any,
+    baselines: Any = None,
+    target: Any = None,
+    additional_forward_args: Any = None,
+    feature_mask: Any = None,
+    *,
+    other_target: Any = None,
+    stages: int = 3,
+    seed: int = 0,
+    show_progress: bool = False,
+    **options: Any,
+) -> Report:
+    """Test whether a method's map is repeatable, and depends on the class and on the weights.
+
+    The method runs `3 + stages` times: twice as it is, once for another class, and on a copy of
+    the model whose layers are randomised from the top, stage by stage. If it is one of this
+    library's under the `gradient` estimator, `gradient_agreement` runs as well.
+
+    Args:
+        method: A Captum class, an instance of one, a function that builds one from the model, or
+            a `Method`.
+        model: The model. The weights are tested only if it is a module, or a module's method.
+        inputs: This and the next four are the arguments of `attribute`. With no target, each
+            example's largest output is explained. Maps are compared feature by feature, so there
+            must be at least four features.
+        other_target: The other class; by default the one whose output is the median of the rest.
+        stages: In how many even steps the layers are randomised.
+        seed: Seeds the runs and the random weights. The global generators are left as they were.
+        show_progress: Whether to show a bar on standard error.
+        **options: Further arguments of the method's `attribute`, such as `n_samples`.
+
+    Example:
+        >>> from captum.attr import IntegratedGradients
+        >>> check(IntegratedGradients, torch.nn.Linear(200, 5), torch.rand(1, 200)).verdict
+        'No fault found. The map depends on the class and the weights.'
+    """
+    stages = check_count("stages", stages)
+    method = as_method(method)
+    method = Method(method.source, reduce=method.reduce, **(method.options | options))
+    problem = Problem(
+        model,
+        inputs,
+        baselines,
+        target,
+        additional_forward_args,
+        feature_mask,
+        method.options.get("perturbations_per_eval"),
+    ).with_target()
+    if (n := int(problem.held.sum(1).min())) < FEWEST_FEATURES:
+        raise ValueError(
+            f"An example has {n} feature(s), too few for a rank correlation. Pass a feature_mask "
+            f"with at least {FEWEST_FEATURES}."
+        )
+    other = _other_problem(problem, other_target)
+    cascade = Cascade(problem, method) if module_of(model) is not None else None
+    shares = cascade.shares(stages) if cascade else []
+
+    runs = 2 + (other is not None) + len(shares)
+    with tqdm(desc=f"Checking {method.name}", total=runs, disable=not show_progress) as bar:
+        first = problem.attribute(method, seed)
+        bar.update()
+
+        def likeness(scores: Tensor) -> Tensor:
+            bar.update()
+            return rank_correlation(first.scores, scores, problem.held)
+
+        # Each run has a seed of its own, since shared sampling noise would make maps alike.
+        repeat = likeness(problem.attribute(method, seed + 1).scores)
+        other_class = likeness(other.attribute(method, seed + 2).scores) if other else None
+        randomized = {
+            share: likeness(cascade.scores(share, seed + 3 + stage))
+            for stage, share in enumerate(shares)
+            if cascade
+        }
+        gradient = _agreement(problem, method, first.explanation, seed, bar)
+    return Report(repeat, other_class, randomized, gradient)
+
+
+def _other_problem(problem: Problem, other_target: Any) -> Problem | None:
+    classes = problem.classes()
+    if other_target is not None:
+        other = replace(problem, target=other_target).with_target()
+        others = other.classes()
+        same = classes is not None and others is not None and bool((classes == others).any())
+        if same or other.game.target == problem.game.target:
+            raise ValueError(f"other_target={other_target} is the target itself. Pass another.")
+        return other
+    if classes is None or problem.class_scores is None:
+        return None
+    outputs = problem.class_scores[1].cpu()
+    without_target = outputs.scatter(1, classes[:, None] % outputs.shape[1], torch.nan)
+    return replace(problem, target=without_target.nanmedian(1).indices)
+
+
+def _agreement(
+    problem: Problem, method: Method, explanation: Explanation | None, seed: int, bar: tqdm
+) -> Agreement | None:
+    if explanation is None or explanation.estimator != "gradient" or "background" in method.options:
+        return None
+    bar.total += 1
+    bar.refresh()
+    agreement = gradient_agreement(
+        problem.forward_func,
+        problem.inputs,
+        problem.baselines,
+        problem.target,
+        problem.additional_forward_args,
+        problem.feature_mask,
+        rule=explanation.rule,
+        stride=method.options.get("stride", 1),
+        seed=seed,
+        perturbations_per_eval=problem.perturbations_per_eval,
+    )
+    bar.update()
+    return agreement

@@ -1,0 +1,89 @@
+"""One bar for each feature, with its error and its parts."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._checks import check_count
+from .._pairs import row_index
+from ..explanation import Explanation
+from ._axes import BLUE, RED, figure_and_axes, tick_labels
+from ._labels import literal
+
+FIELDS = ("values", "std_error", "shapley", "solo", "positive", "negative")
+ROW_HEIGHT = 0.78
+
+
+def plot_bars(
+    explanation: Explanation,
+    *,
+    example: int = 0,
+    output: int | None = None,
+    top: int = 12,
+    ax: Axes | None = None,
+) -> Figure:
+    """The largest values as bars, with error bars of two standard errors.
+
+    Where the explanation has them, each feature also gets its Shapley value and a bar of its solo,
+    positive and negative parts. A long negative part marks a feature that others make redundant.
+
+    Args:
+        explanation: What `explain` returned.
+        example: The row of the batch.
+        output: Which output, if the explanation has several.
+        top: The most features to show, by absolute value.
+        ax: The axes to draw on; by default those of a new figure.
+    """
+    index = row_index(explanation, example, output)
+    top = check_count("top", top)
+    tensors = {field: getattr(explanation, field) for field in FIELDS}
+    rows = {field: t[index].cpu().numpy() for field, t in tensors.items() if t is not None}
+    shown = np.argsort(-np.abs(rows["values"]), kind="stable")[:top]
+    rows = {field: row[shown] for field, row in rows.items()}
+
+    name = _value_name(explanation)
+    with_shapley, with_parts = name != "Shapley value" and "shapley" in rows, "solo" in rows
+    lanes = 1 + with_shapley + with_parts
+    height = ROW_HEIGHT / lanes
+    y = np.arange(len(shown)) - (lanes - 1) * height / 2
+    figure, ax = figure_and_axes(ax, 7, 1.3 + len(shown) * (0.16 + 0.1 * lanes))
+
+    colours = np.where(rows["values"] < 0, BLUE, RED) if lanes == 1 else RED
+    ax.barh(y, rows["values"], height, color=colours, label=name)
+    errors = 2 * np.nan_to_num(rows["std_error"], nan=0, posinf=0)
+    if errors.any():
+        ax.errorbar(rows["values"], y, xerr=errors, fmt="none", ecolor="k", lw=1, capsize=2)
+    if with_shapley:
+        ax.barh(y + height, rows["shapley"], height, color="#555555", label="Shapley value")
+    if with_parts:
+        _draw_parts(ax, y + (lanes - 1) * height, height, rows)
+    if lanes > 1:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+
+    ax.set_yticks(range(len(shown)), tick_labels(explanation, shown.tolist()))
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    ax.set_xlabel(name + " ± 2 standard errors" * bool(errors.any()))
+    ax.set_title(_title(explanation, len(shown)), fontsize="medium")
+    ax.axvline(0, color="k", lw=0.8)
+    ax.use_sticky_edges = False
+    ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _draw_parts(ax: Axes, y: np.ndarray, height: float, rows: dict[str, np.ndarray]) -> None:
+    solo = rows["solo"]
+    ax.barh(y, solo, height, color="#e9c46a", label="solo")
+    ax.barh(y, rows["positive"], height, solo.clip(min=0), color="#f2a59a", label="positive")
+    ax.barh(y, rows["negative"], height, solo.clip(max=0), color="#9dc0e6", label="negative")
+
+
+def _value_name(explanation: Explanation) -> str:
+    if explanation.rule == "api":
+        return "API"
+    return "Approx. SV" if explanation.estimator == "gradient" else "Shapley value"
+
+
+def _title(explanation: Explanation, shown: int) -> str:
+    n, target = explanation.values.shape[-1], explanation.target_name
+    parts = [literal(target, 48)] if target else []
+    return ", ".join(parts + [f"top {shown} of {n:,} features"] * (shown < n))
