@@ -137,7 +137,7 @@ def _report(
 def _prediction_score(
     district: District, name: Name, mechanism: Fitted, rows: Tensor, evidence: Tensor
 ) -> Record:
-    """R² or accuracy. `evidence` (rows, draws) is the log posterior weight of the latents' draws."""
+    """R² or accuracy. `evidence` (rows, draws) holds the log weights of the latents' draws."""
     values, weights = district.data[name][rows], evidence.softmax(-1)
     mean = mechanism.mean(*district.inputs(name, mechanism, rows))
     if mechanism.n_categories:

@@ -20,7 +20,7 @@ def normal_quantiles(levels: Tensor) -> Tensor:
 
 
 def latin_normal(n_groups: int, size: int, generator: torch.Generator) -> Tensor:
-    """Independent groups, end to end, each with one draw in each of `size` equally likely slices."""
+    """Independent groups, end to end. Each has a draw in each of `size` equally likely slices."""
     order, offset = torch.rand(2, n_groups, size, generator=generator, dtype=torch.float64)
     return normal_quantiles((order.argsort() + offset) / size).flatten()
 

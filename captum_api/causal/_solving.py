@@ -55,6 +55,7 @@ def make_plan(ancestry: Ancestry, settings: Settings, n_samples: int | None) -> 
     once, per_walk = (n + 2, n * (n - 1) // 2) if settings.needs_interactions else (2, n - 1)
     if n_samples is None:
         n_samples = CACHED_WALKS if r <= budget else (budget - once) // max(per_walk, 1)
+        n_samples -= n_samples % 2  # walks come in reversed pairs
         if n_samples < 2:
             raise ValueError(
                 f"Two walks over {n} variables need {once + 2 * per_walk:,} coalitions, and "

@@ -2,6 +2,7 @@
 
 from ._bars import plot_bars
 from ._curves import plot_curves
+from ._graph import plot_graph
 from ._image import plot_image, plot_partners
 from ._importance import plot_importance
 from ._interactions import plot_interactions
@@ -10,6 +11,7 @@ from ._text import text_html, text_record
 __all__ = [
     "plot_bars",
     "plot_curves",
+    "plot_graph",
     "plot_image",
     "plot_importance",
     "plot_interactions",
