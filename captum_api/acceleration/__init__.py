@@ -1,5 +1,5 @@
 """A faster copy of a model, for outputs and input gradients."""
 
-from captum_api.acceleration._copy import fast_copy
+from ._copy import fast_copy
 
 __all__ = ["fast_copy"]

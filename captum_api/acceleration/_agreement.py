@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from captum_api.acceleration._modules import map_tensors, tensors_in
+from ._modules import map_tensors, tensors_in
 
 
 class Response(NamedTuple):

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_api.acceleration._agreement import Reference
-from captum_api.acceleration._convolutions import speed_up_convolutions
-from captum_api.acceleration._folding import fold_batch_norms
-from captum_api.acceleration._modules import map_tensors
+from ._agreement import Reference
+from ._convolutions import speed_up_convolutions
+from ._folding import fold_batch_norms
+from ._modules import map_tensors
 
 Rewrite = Callable[[nn.Module], None]
 

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import NoReturn
 
-from captum_api.cli._terminal import PROGRAM, report
+from ._terminal import PROGRAM, report
 
 __all__ = ["main"]
 

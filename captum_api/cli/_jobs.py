@@ -21,7 +21,7 @@ from typing import Any, Generic, TypeVar
 import torch.distributed as dist
 from filelock import FileLock, Timeout
 
-from captum_api.cli._terminal import printable, report
+from ._terminal import printable, report
 
 FORMAT_VERSION = 1
 SETTINGS, INDEX, PARTIAL, LOCK = "job.json", "index.json", ".partial", ".lock"

@@ -1,0 +1,107 @@
+"""Load ``--weights``, as training scripts save them, without running code from the file."""
+
+import argparse
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+Weights = dict[str, Tensor]
+
+# Plain data that checkpoints hold beside the weights: the script's arguments, and NumPy scores.
+HARMLESS = [
+    argparse.Namespace,
+    type(Path()),
+    np.dtype,
+    np.float64().__reduce__()[0],
+    *(type(np.dtype(kind)) for kind in ("float32", "float64", "int32", "int64")),
+]
+# Heads that only training uses.
+AUXILIARY = ("AuxLogits.", "aux1.", "aux2.")
+
+
+def load_weights(model: nn.Module, path: Path) -> None:
+    """Fill ``model`` from the file, with its last layer resized to the file's classes."""
+    weights = _model_part(read_tensors(path), model, path)
+    _resize_head(model, weights)
+    expected = {k: v for k, v in model.state_dict().items() if "num_batches_tracked" not in k}
+    faults = {
+        "missing": [key for key in expected if key not in weights],
+        "unexpected": [
+            key
+            for key, tensor in weights.items()
+            if key not in expected and tensor.ndim and not key.startswith(AUXILIARY)
+        ],
+        "of another shape": [
+            key for key in expected if key in weights and weights[key].shape != expected[key].shape
+        ],
+    }
+    if found := [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in faults.items() if keys]:
+        raise ValueError(
+            f"--weights {path} does not fit this architecture (tensors: {'; '.join(found)}). "
+            "Check --model; for an altered one, call vision.explain_image from Python."
+        )
+    model.load_state_dict(model.state_dict() | {key: weights[key] for key in expected})
+
+
+def read_tensors(path: Path) -> Weights:
+    """Every tensor in the file. The keys of nested dictionaries are joined by dots."""
+    if not path.is_file():
+        raise ValueError(f"--weights {path} is not a file.")
+    try:
+        if path.suffix == ".safetensors":
+            return dict(_flattened(load_file(path)))
+        with torch.serialization.safe_globals(HARMLESS), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return dict(_flattened(torch.load(path, map_location="cpu", weights_only=True)))
+    except Exception as error:  # A damaged file fails in many ways.
+        pickled = re.search(r"GLOBAL (\S+)", str(error))
+        cause = f"it holds a pickled {pickled[1]}" if pickled else "it is no checkpoint, or damaged"
+        raise ValueError(
+            f"--weights {path} cannot be loaded as weights only: {cause}. "
+            "Save it with torch.save(model.state_dict(), FILE)."
+        ) from error
+
+
+def _flattened(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield ".".join(path).replace("_orig_mod.", ""), value
+    elif isinstance(value, Mapping):
+        for key, part in value.items():
+            yield from _flattened(part, (*path, str(key)))
+
+
+def _model_part(tensors: Weights, model: nn.Module, path: Path) -> Weights:
+    """The tensors under the prefix, like ``state_dict.module.``, that holds most of the model."""
+    expected = set(model.state_dict())
+    votes = Counter(
+        key[:start]
+        for key in tensors
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
+        if key[start:] in expected
+    )
+    best = [prefix for prefix, count in votes.items() if count == max(votes.values())] or [""]
+    prefix = min(best, key=lambda prefix: ("ema" in prefix.lower(), len(prefix)))
+    if len(best) > 1 and 2 * votes[prefix] > len(expected):
+        warnings.warn(f"{path} holds {len(best)} models; {prefix!r} is used.", stacklevel=2)
+    return {key[len(prefix) :]: tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+
+
+def _resize_head(model: nn.Module, weights: Weights) -> None:
+    """Also renames a head that was wrapped, as in ``Sequential(Dropout(), Linear())``."""
+    layers = [pair for pair in model.named_modules() if isinstance(pair[1], nn.Linear | nn.Conv2d)]
+    name, head = layers[-1]
+    wrapped = [key for key in weights if re.fullmatch(rf"{re.escape(name)}\.\d+\.\w+", key)]
+    if len({key.rpartition(".")[0] for key in wrapped}) == 1:
+        weights.update({f"{name}.{key.rpartition('.')[2]}": weights.pop(key) for key in wrapped})
+    saved = weights.get(f"{name}.weight")
+    if saved is not None and saved.shape[1:] == head.weight.shape[1:]:
+        head.weight = nn.Parameter(torch.empty(saved.shape))
+        head.bias = nn.Parameter(torch.empty(len(saved))) if f"{name}.bias" in weights else None

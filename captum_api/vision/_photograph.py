@@ -1,0 +1,83 @@
+"""Turn a photograph, however it was saved, into what a viewer would show."""
+
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+# Preprocessing scales the short side to about 256 pixels, so memory grows with this ratio.
+MAX_ASPECT_RATIO = 200
+
+
+def load_photograph(image: object) -> Image.Image:
+    """An upright 8-bit RGB image from a path, a PIL image or an array."""
+    if isinstance(image, str | os.PathLike):
+        return _read(Path(image))
+    if isinstance(image, np.ndarray):
+        return _as_shown(_from_array(image))
+    if isinstance(image, Image.Image):
+        return _as_shown(image)
+    raise TypeError(
+        "image must be one photograph: a path, a PIL image, an (H, W, C) array or a (C, H, W) "
+        f"tensor; got {type(image).__name__}."
+    )
+
+
+def _read(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as file:
+            if max(file.size) > MAX_ASPECT_RATIO * min(file.size):
+                raise ValueError(f"it is a strip of {file.width} x {file.height} pixels; crop it")
+            return _as_shown(file)
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{path} does not exist.") from None
+    except UnidentifiedImageError:
+        raise ValueError(f"{path} is not an image that Pillow reads, like JPEG or PNG.") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{path} cannot be read as a photograph: {error}") from error
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+        raise ValueError(
+            f"An image array must have shape (H, W), (H, W, 3) or (H, W, 4); got {array.shape}."
+        )
+    white = {"f": 1, "b": 1}.get(array.dtype.kind, 65535 if array.dtype == np.uint16 else 255)
+    if not (array.min() >= 0 and array.max() <= white):
+        raise ValueError(
+            f"An image array of {array.dtype} must lie between 0 and {white}; got {array.min()} "
+            f"to {array.max()}. Pass the photograph as it is before preprocessing."
+        )
+    return Image.fromarray(_to_bytes(array, white))
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = _from_deep_grey(np.asarray(image))
+    if image.has_transparency_data:
+        page = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(page, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _from_deep_grey(pixels: np.ndarray) -> Image.Image:
+    """Scale 16-bit and float pixels to 8 bits, where Pillow would clip them at 255."""
+    if not np.isfinite(pixels).all():
+        raise ValueError("the image holds NaN or infinity.")
+    low, high = float(pixels.min()), float(pixels.max())
+    white = 1 if pixels.dtype.kind == "f" else 65535
+    if low >= 0 and high <= white:
+        return Image.fromarray(_to_bytes(pixels, white))
+    warnings.warn(f"Pixels from {low:g} to {high:g} are stretched to 0-255.", stacklevel=2)
+    return Image.fromarray(_to_bytes(pixels - low, high - low or 1))
+
+
+def _to_bytes(pixels: np.ndarray, white: float) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    return (pixels.astype(np.float32) * (255 / white)).round().astype(np.uint8)

@@ -1,0 +1,98 @@
+"""Run any preprocessing, and work out from its result which crop the model sees."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from ._photograph import load_photograph
+
+# Black, white, and a colour whose red, green and blue rise in that order.
+SWATCHES = ((0, 0, 0), (255, 255, 255), (0, 128, 255))
+MAX_SWATCH_SIDE = 1024
+
+
+class Preprocessed(NamedTuple):
+    inputs: Tensor
+    """What the model takes, of shape (1, C, H, W)."""
+    crop: Tensor
+    """The same pixels as an (H, W, 3) uint8 picture."""
+    black: Tensor
+    """The input value of black, of shape (1, C, 1, 1)."""
+
+
+def preprocess_image(image: Any, preprocess: Callable[..., Any], model: nn.Module) -> Preprocessed:
+    """Plain colours are preprocessed too. They show how to undo the normalisation."""
+    if not callable(preprocess):
+        raise TypeError(
+            "preprocess must be a torchvision transform or a Hugging Face image processor; "
+            f"got {type(preprocess).__name__}."
+        )
+    image = _checked_tensor(image) if isinstance(image, Tensor) else load_photograph(image)
+    images = [image, *(_swatch(image, colour) for colour in SWATCHES)]
+    if isinstance(image, Image.Image) and _takes_grey(model):
+        images = [picture.convert("L") for picture in images]
+    inputs, *swatches = (_apply(preprocess, picture) for picture in images)
+    black, white, ramp = (_centre(swatch) for swatch in swatches)
+    return Preprocessed(inputs, _undo_normalisation(inputs, black, white, ramp), black)
+
+
+def _takes_grey(model: nn.Module) -> bool:
+    first = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
+    return first is not None and first.in_channels == 1
+
+
+def _checked_tensor(image: Tensor) -> Tensor:
+    if image.ndim not in (3, 4) or image.shape[:-2] not in ((1,), (3,), (1, 1), (1, 3)):
+        raise ValueError(
+            "An image tensor must be one photograph of shape (3, H, W) or (1, H, W); "
+            f"got {tuple(image.shape)}."
+        )
+    return image.detach().reshape(image.shape[-3:]).clone()
+
+
+def _swatch(like: Image.Image | Tensor, colour: tuple[int, int, int]) -> Image.Image | Tensor:
+    if isinstance(like, Image.Image):
+        width, height = (min(side, MAX_SWATCH_SIDE) for side in like.size)
+        return Image.new("RGB", (width, height), colour)
+    pixel = torch.tensor(colour[: len(like)])
+    if like.is_floating_point() and like.max() <= 1:
+        pixel = pixel / 255
+    return pixel.to(like).view(-1, 1, 1).expand_as(like).clone()
+
+
+def _apply(preprocess: Callable[..., Any], image: Image.Image | Tensor) -> Tensor:
+    if any(kind.__module__.startswith("transformers.") for kind in type(preprocess).__mro__):
+        result = preprocess(images=image, return_tensors="pt")
+    else:
+        result = preprocess(image)
+    if isinstance(result, Mapping):
+        result = result.get("pixel_values", result)
+    if not isinstance(result, Tensor) or not result.is_floating_point():
+        got = result.dtype if isinstance(result, Tensor) else type(result).__name__
+        raise TypeError(f"preprocess must return a float tensor; got {got}. Add ToTensor() to it.")
+    if result.ndim < 3 or result.shape[:-3] not in ((), (1,)):
+        raise ValueError(
+            f"preprocess must return one image of shape (C, H, W); got {tuple(result.shape)}."
+        )
+    return result.detach().as_subclass(Tensor).reshape(1, *result.shape[-3:])
+
+
+def _centre(images: Tensor) -> Tensor:
+    """The middle pixel, which no padding reaches."""
+    return images[:, :, images.shape[2] // 2, images.shape[3] // 2, None, None]
+
+
+def _undo_normalisation(inputs: Tensor, black: Tensor, white: Tensor, ramp: Tensor) -> Tensor:
+    pixels = ((inputs - black) / (white - black))[0]
+    if not pixels.isfinite().all() or pixels.min() < -0.25 or pixels.max() > 1.25:
+        # Each image is scaled by its own statistics, or it came normalised.
+        pixels = ((inputs - inputs.min()) / (inputs.max() - inputs.min()))[0].nan_to_num(0.5)
+    elif len(pixels) == 3:
+        # Some models take blue first.
+        pixels = pixels[((ramp - black) / (white - black)).flatten().argsort(stable=True)]
+    if len(pixels) != 3:
+        pixels = pixels.mean(0).expand(3, -1, -1)
+    return (255 * pixels.clamp(0, 1)).round().to("cpu", torch.uint8).permute(1, 2, 0).contiguous()

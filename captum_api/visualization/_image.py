@@ -1,0 +1,191 @@
+"""Maps on the photograph that the model saw."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from captum.attr import visualization
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ..explanation import Explanation
+from ._figure import new_figure
+from ._labels import literal
+
+# Green is positive, as in Captum; pink in place of red stays distinct for colour-blind readers.
+COLOURS = "PiYG"
+PANEL_INCHES = 3.4
+RULE_NAMES = {"api": "API", "shapley": "Shapley"}
+
+
+def plot_image(explanation: Explanation, image: Any = None, *, example: int = 0) -> Figure:
+    """The photograph, its API map and its Shapley map, side by side.
+
+    Each map has a colour bar of its own, in units of the explained output. Green raises the
+    output and pink lowers it.
+
+    Args:
+        explanation: From :func:`~captum_api.vision.explain_image`, or of any one image input.
+        image: The picture to draw on, at the size of the model's input: a PIL image, an
+            (H, W, C) array or a (C, H, W) tensor. The default is the explanation's own crop.
+        example: Which example of a batch to draw.
+    """
+    picture = _picture(explanation, image, example)
+    maps = {RULE_NAMES[explanation.rule]: explanation.values}
+    if explanation.rule == "api" and explanation.shapley is not None:
+        maps["Shapley"] = explanation.shapley
+    figure, panels = _draw(explanation, picture, maps, example)
+    panels[0].set_title("What the model saw")
+    return figure
+
+
+def plot_partners(
+    explanation: Explanation, patch: int | str | None = None, image: Any = None, *, example: int = 0
+) -> Figure:
+    """The patches that one patch interacts with, drawn on the photograph.
+
+    Redundant partners carry the same evidence, so they lower its Shapley value and leave its API
+    value alone. Synergistic partners raise both. The two halves of each pair are averaged.
+
+    Args:
+        explanation: As for :func:`plot_image`, made with ``pairs=True``.
+        patch: A feature's id or name, such as ``"row 3, column 5"``. The default is the one that
+            loses most to redundancy.
+        image: As for :func:`plot_image`.
+        example: Which example of a batch to draw.
+    """
+    picture = _picture(explanation, image, example)
+    if explanation.negative_pairs is None or explanation.positive_pairs is None:
+        raise ValueError("The explanation has no pairs of patches; make it with pairs=True.")
+    negative, positive = (
+        (pairs + pairs.mT) / 2 for pairs in (explanation.negative_pairs, explanation.positive_pairs)
+    )
+    chosen = int(negative[example].sum(1).argmin()) if patch is None else _find(explanation, patch)
+    maps = {"Redundant with it": negative[:, chosen], "In synergy with it": positive[:, chosen]}
+    figure, panels = _draw(explanation, picture, maps, example)
+    indicator = torch.zeros_like(explanation.values)
+    indicator[:, chosen] = 1
+    edges = _outline(_by_pixel(explanation, indicator, example) > 0)
+    for panel in panels:
+        for colour, width in (("white", 3.5), ("black", 1.5)):
+            lines = LineCollection(edges, colors=colour, linewidths=width, capstyle="projecting")
+            panel.add_collection(lines, autolim=False)
+    names = explanation.feature_names or [f"patch {i}" for i in explanation.feature_ids.tolist()]
+    panels[0].set_title(literal(names[chosen], 30))
+    return figure
+
+
+def _find(explanation: Explanation, patch: int | str) -> int:
+    """A feature's position."""
+    ids, names = explanation.feature_ids.tolist(), explanation.feature_names or []
+    if isinstance(patch, str) and patch in names:
+        return names.index(patch)
+    if isinstance(patch, Integral | Tensor) and int(patch) in ids:
+        return ids.index(int(patch))
+    named = f", or a name such as {names[0]!r}" if names else ""
+    raise ValueError(f"patch must be an id from {ids[0]} to {ids[-1]}{named}; got {patch!r}.")
+
+
+def _picture(explanation: Explanation, image: Any, example: int) -> np.ndarray:
+    """The (H, W, 3) uint8 picture to draw on."""
+    if not isinstance(explanation, Explanation):
+        raise TypeError(
+            f"Got a {type(explanation).__name__}; pass the Explanation that explain_image or "
+            "explain returns."
+        )
+    shapes = explanation.input_shapes
+    if len(shapes) != 1 or len(shapes[0]) != 4 or explanation.values.ndim != 2:
+        raise ValueError(
+            f"A map needs one input of shape (B, C, H, W) and one target; got inputs {shapes} "
+            f"and values {tuple(explanation.values.shape)}."
+        )
+    if not 0 <= example < shapes[0][0]:
+        raise ValueError(f"example must be from 0 to {shapes[0][0] - 1}; got {example}.")
+    if image is not None:
+        pixels = _as_array(image, example)
+    elif explanation.image is not None:
+        pixels = explanation.image.numpy(force=True)
+    else:
+        raise ValueError("The explanation holds no photograph; pass image=, such as inputs[0].")
+    if pixels.shape[:2] != shapes[0][2:] or pixels.shape[2:] not in ((1,), (3,), (4,)):
+        raise ValueError(
+            f"image must be the crop that the model saw, of size {shapes[0][2:]}; "
+            f"got shape {pixels.shape}."
+        )
+    if pixels.dtype != np.uint8:
+        pixels = pixels.astype(float)
+        low, high = min(pixels.min(), 0), max(pixels.max(), 1)
+        pixels = (255 * (pixels - low) / (high - low)).round().astype(np.uint8)
+    return np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
+
+
+def _as_array(image: Any, example: int) -> np.ndarray:
+    if isinstance(image, Tensor):
+        image = image[example] if image.ndim == 4 else image
+        image = image.float() if image.is_floating_point() else image
+        image = (image.movedim(0, -1) if image.ndim == 3 else image).numpy(force=True)
+    return np.atleast_3d(image.convert("RGB") if hasattr(image, "convert") else image)
+
+
+def _draw(
+    explanation: Explanation, picture: np.ndarray, maps: dict[str, Tensor], example: int
+) -> tuple[Figure, list[Axes]]:
+    aspect = np.clip(picture.shape[0] / picture.shape[1], 0.3, 2)
+    figure = new_figure(PANEL_INCHES * (1 + len(maps)), PANEL_INCHES * aspect + 1.1)
+    panels = list(figure.subplots(1, 1 + len(maps)))
+    panels[0].imshow(picture)
+    for panel, (title, values) in zip(panels[1:], maps.items(), strict=True):
+        _draw_map(figure, panel, _by_pixel(explanation, values, example), picture)
+        panel.set_title(title)
+    for panel in panels:
+        panel.set(xticks=[], yticks=[])
+    figure.suptitle(_heading(explanation, example), fontweight="bold")
+    return figure, panels
+
+
+def _by_pixel(explanation: Explanation, values: Tensor, example: int) -> np.ndarray:
+    """Each pixel's value; the mean over channels, if those are different features."""
+    (spread,) = replace(explanation, values=values, tuple_input=True).to_attribution()
+    return spread[example].cpu().double().mean(0).numpy()
+
+
+def _draw_map(figure: Figure, panel: Axes, values: np.ndarray, picture: np.ndarray) -> None:
+    scale = np.abs(values).max()
+    # Captum refuses a map of zeros, and its colour bar runs from -1 to 1 whatever the values.
+    visualization.visualize_image_attr(
+        values / scale if scale else np.ones_like(values),
+        picture,
+        method="blended_heat_map",
+        sign="all",
+        plt_fig_axis=(figure, panel),
+        cmap=COLOURS,
+        alpha_overlay=0.7,
+        use_pyplot=False,
+    )
+    heat_map = panel.images[-1]
+    heat_map.set(data=values, clim=(-(scale or 1), scale or 1), interpolation="nearest")
+    bar = figure.colorbar(heat_map, cax=panel.inset_axes((0, -0.09, 1, 0.05)), location="bottom")
+    if scale:
+        bar.ax.set_xlim(min(values.min(), 0), max(values.max(), 0))
+    bar.ax.locator_params(axis="x", nbins=5)
+
+
+def _heading(explanation: Explanation, example: int) -> str:
+    target = explanation.target
+    target = target[example] if isinstance(target, list) else target
+    name = explanation.target_name or ("the output" if target is None else f"output {target}")
+    if explanation.probability is None:
+        return literal(name, 70)
+    return f"{literal(name, 70)} (probability {explanation.probability:.3f})"
+
+
+def _outline(region: np.ndarray) -> list[list[tuple[float, float]]]:
+    """The pixel edges between a region and the rest."""
+    padded = np.pad(region, 1)
+    tops = np.argwhere(padded[1:, 1:-1] != padded[:-1, 1:-1]) - 0.5
+    lefts = np.argwhere(padded[1:-1, 1:] != padded[1:-1, :-1]) - 0.5
+    return [[(x, y), (x + 1, y)] for y, x in tops] + [[(x, y), (x, y + 1)] for y, x in lefts]
