@@ -74,7 +74,8 @@ class Counted(nn.Module):
 
     def forward(self, *args: Any) -> Any:
         self.rows += len(args[0])
-        output = self.wrapped(*args)
+        # Captum hands the model the same tensors again, so it must not write into them.
+        output = self.wrapped(*(arg.clone() if isinstance(arg, Tensor) else arg for arg in args))
         return getattr(output, "logits", output)
 
     def __getattr__(self, name: str) -> Any:

@@ -22,7 +22,8 @@ class Cascade:
         self._original = module_of(problem.forward_func)
         # Copied together, a built method keeps pointing at its model's layers.
         built = method.source if is_built(method.source) else None
-        forward_func, built = copy.deepcopy((problem.forward_func, built))
+        with torch.inference_mode(False):
+            forward_func, built = copy.deepcopy((problem.forward_func, built))
         self._problem = replace(problem, forward_func=forward_func)
         self._method = Method(built or method.source, reduce=method.reduce, **method.options)
         self._layers = _layers_from_top(self._problem)

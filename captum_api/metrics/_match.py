@@ -64,6 +64,11 @@ def features_to_match(
         )
     ranking = Ranking(game, feature_scores(game, attributions, reduce))
     original = full_output(game)
+    if original.ndim > 2 or len(original) != len(game.inputs[0]):
+        raise ValueError(
+            f"The output has shape {tuple(original.shape)}. Pass a model that returns logits of "
+            "shape (batch, classes)."
+        )
     if are_probabilities(original):
         warnings.warn(
             "The outputs look like probabilities, and features_to_match reads them as logits. "

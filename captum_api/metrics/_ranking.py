@@ -47,6 +47,8 @@ def _checked(attribution: Any, x: Tensor) -> Tensor:
         values = values[:, 0]
     elif x.ndim >= 4 and values.shape == one_channel:
         values = values.expand_as(x)
+    elif not x.is_floating_point() and values.shape[:-1] == x.shape:
+        values = values.sum(-1)  # Tokens, attributed at their embeddings.
     if values.shape != x.shape:
         raise ValueError(
             f"The attributions have shape {tuple(values.shape)}, but their input has shape "

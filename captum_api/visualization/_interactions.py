@@ -36,7 +36,7 @@ def plot_interactions(
     axes = figure.subplots(1, 2, sharey=True)
     titles = ("Redundant: negative interactions", "Synergy: positive interactions")
     for ax, matrix, title in zip(axes, matrices, titles, strict=True):
-        cells = ax.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit)
+        cells = ax.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
         ax.set_title(title, fontsize="medium")
         ax.set_xticks(range(len(shown)), labels, rotation=45, ha="right", rotation_mode="anchor")
         ax.set_yticks(range(len(shown)), labels)

@@ -1,0 +1,63 @@
+"""Whether each method's map of a photograph depends on the class and on the weights.
+
+    python benchmarks/diagnostics.py DATA
+
+The setting is that of faithfulness.py on ResNet-18. Each photograph's result is saved when it ends.
+"""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+from captum.attr import IntegratedGradients
+
+from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, fast_copy
+from captum_api.diagnostics import Method, Report, check
+from captum_api.masks import patch_mask
+from faithfulness import SMALL, print_means
+from photographs import list_photographs, load_photograph, load_resnet
+
+RESULTS = Path(__file__).parent / "results" / "diagnostics"
+SETTING = SMALL["resnet18"]
+METHODS = {
+    "API": Method(AggregatedPositiveInteractions, n_samples=SETTING.walks, estimator="gradient"),
+    "Shapley": Method(InteractionShapleySampling, n_samples=SETTING.walks),
+    "IntegratedGradients": Method(IntegratedGradients, n_steps=SETTING.steps),
+}
+
+
+def figures(report: Report) -> dict[str, float | str]:
+    row: dict = {"another seed": report.repeat.item(), "another class": report.other_class.item()}
+    row |= {f"top {share:.0%} random": value.item() for share, value in report.randomized.items()}
+    if report.gradient is not None:
+        row["differences"] = report.gradient.correlation.item()
+        row["scale"] = report.gradient.scale.item()
+    return row | {test: finding.status for test, finding in report.findings.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--photographs", type=int, nargs="+", default=[0, 8, 16, 24])
+    args = parser.parse_args()
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    paths, tables = list_photographs(args.data), {}
+    for index in args.photographs:
+        saved = RESULTS / f"{paths[index].stem}.csv"
+        if not saved.exists():
+            image = load_photograph(paths[index], SETTING.size)
+            model, mask = fast_copy(load_resnet("resnet18"), image), patch_mask(image, SETTING.grid)
+            rows = {
+                name: figures(check(method, model, image, feature_mask=mask, stages=2, seed=index))
+                for name, method in METHODS.items()
+            }
+            pd.DataFrame(rows).T.to_csv(saved.with_suffix(".part"), index_label="method")
+            saved.with_suffix(".part").replace(saved)
+        tables[index] = pd.read_csv(saved, index_col="method")
+    results = pd.concat(tables, names=["photograph"])
+    print(results.round(2).to_string())
+    print_means("Mean rank correlations, with standard errors", results.select_dtypes("number"))
+
+
+if __name__ == "__main__":
+    main()
