@@ -114,7 +114,9 @@ def describe(name: Name, values: pd.Series, categorical: bool) -> Column:
         _check_is_text(name, values)
     distinct = values.drop_duplicates().tolist()
     distinct.sort(
-        key=lambda value: (0, value) if isinstance(value, int | float) else (1, str(value))
+        key=lambda value: (
+            (0, value) if isinstance(value, int | float) else (1, str(value).casefold())
+        )
     )
     return Column(name, categories=_few(name, distinct, len(values)))
 

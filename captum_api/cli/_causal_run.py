@@ -28,9 +28,13 @@ def explain_table(args: Namespace) -> None:
         encoding=args.encoding,
         decimal=args.decimal,
         categorical=categorical,
-    ).reset_index(drop=True)
+    )
+    _check_missing(table, args)
+    table = table.reset_index(drop=True)
     _announce(graph, outcome, args)
-    complete = _complete_rows(table, args)
+    complete = table.dropna()
+    if len(complete) < len(table):
+        print(f"Left out {len(table) - len(complete)} of {len(table)} rows with missing values")
     rows = _rows_to_explain(table, complete, graph, outcome, args)
     # Text that the reader kept as text is a category, whatever it looks like.
     categorical = list(complete.select_dtypes(exclude="number").columns)
@@ -87,15 +91,13 @@ def _announce(graph: CausalGraph, outcome: str, args: Namespace) -> None:
         )
 
 
-def _complete_rows(table: pd.DataFrame, args: Namespace) -> pd.DataFrame:
-    if not args.drop_missing:
-        check_complete(table, "pass --drop-missing to leave those rows out")
-    complete = table.dropna()
-    if len(complete) < len(table):
-        print(f"Left out {len(table) - len(complete)} of {len(table)} rows with missing values")
-    if complete.empty:
+def _check_missing(table: pd.DataFrame, args: Namespace) -> None:
+    incomplete = table.isna().any(axis=1)
+    if incomplete.all():
         check_complete(table, "remove those variables from the graph")
-    return complete
+    if not args.drop_missing:
+        first = f"the first is on line {incomplete.idxmax()} of {args.table}"
+        check_complete(table, f"pass --drop-missing to leave those rows out; {first}")
 
 
 def _rows_to_explain(

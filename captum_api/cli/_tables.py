@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -61,7 +62,7 @@ def find_name(name: str, known: Iterable[str], where: str) -> str:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_]+", "", name).casefold()
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 def _read_cells(path: Path, names: Sequence[str], encoding: str) -> tuple[pd.DataFrame, str]:

@@ -1,0 +1,109 @@
+import io
+import json
+import shlex
+
+import pytest
+import torch
+from causal_examples import LOANS, chain, front_door, loans
+from matplotlib.colors import to_hex
+from PIL import Image
+from pytest import approx
+
+from captum_api import Explanation
+from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
+from captum_api.cli import main
+from captum_api.visualization import plot_graph
+from captum_api.visualization._axes import BLUE
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(frame, graph, options, **form):
+        frame.to_csv(tmp_path / "table.csv", index=False, **form)
+        edges = [("source", "target"), *graph.edges]
+        (tmp_path / "edges.csv").write_text("\n".join(map(",".join, edges)), encoding="utf-8")
+        files = [tmp_path / "table.csv", "--graph", tmp_path / "edges.csv", "--out", tmp_path / "o"]
+        return main(["causal", *map(str, files), "--mechanism", "linear", *shlex.split(options)])
+
+    return run
+
+
+def test_one_row_under_a_confounder(command, tmp_path, capsys):
+    system = front_door()
+    frame = system.sample(2000, seed=0).rename(columns=str.upper)
+    frame.loc[3], frame.loc[0, "M"] = [1, 2, 7], None
+    options = "--outcome Y --row 3 --confounded x Y --drop-missing"
+    assert command(frame, system.graph, options, sep=";", decimal=",") == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith("Coalitions: 3 irreducible, of 2^2 (exact)\nIdentifiable: yes\n")
+    assert "Left out 1 of 2000" in printed
+
+    out = tmp_path / "o"
+    (row,) = json.loads((out / "explanation.json").read_text())["rows"]
+    values = {feature["feature"]: feature["value"] for feature in row["features"]}
+    assert row["row"] == 3 and values == approx({"x": 3, "m": 3}, rel=0.15)
+    assert row["output"] + row["unexplained"] == approx(7)
+    again = DoShapley(StructuralCausalModel.load(out / "model.safetensors"), "y")
+    saved = Explanation.load(out / "explanation.safetensors")
+    torch.testing.assert_close(again.attribute({"x": 1, "m": 2}, seed=0), saved.values)
+    assert Image.open(out / "explanation.png").width > 500
+
+
+def test_importance_of_a_category(command, tmp_path):
+    options = "--outcome approved --target NO --max-rows 7 --rule api --n-draws 100"
+    assert command(loans(200), LOANS, options) == 0
+    record = json.loads((tmp_path / "o" / "explanation.json").read_text())
+    assert (record["target_name"], len(record["rows"])) == ("P(approved = no)", 7)
+    assert record["importance"][-1]["feature"] == "owner"
+
+
+def test_names_stay_text(command, capsys):
+    name = "$\\bad{$\x1b[2J"
+    frame = chain().sample(50, seed=0).rename(columns={"b": name})
+    options = f"--outcome {shlex.quote(name)} --row 0 --confounded a {shlex.quote(name)}"
+    assert command(frame, CausalGraph([("a", name)]), options + " --allow-unidentifiable") == 0
+    printed = capsys.readouterr().out
+    assert "\x1b" not in printed and "Identifiable: no" in printed
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--outcome aproved", "Did you mean 'approved'?"),
+        ("--outcome region", "No edge"),
+        ("--outcome approved --confounded income approved", "'income' on 'approved' is not iden"),
+        ("--outcome approved --confounded incom owner", "--confounded"),
+        ("--outcome approved --row 40", "Pass 0 to 39"),
+        ("--outcome approved --target maybe", "It has: 'no', 'yes'"),
+        ("--outcome income --target 1", "is a number"),
+        ("--outcome approved --max-evaluations 2", "Two walks"),
+        ("--outcome approved --encoding klingon", "not a text encoding"),
+    ],
+)
+def test_mistakes_are_found_before_the_fit(command, options, message, tmp_path, capsys):
+    assert command(loans(40), LOANS, options) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not (tmp_path / "o").exists()
+
+
+def test_missing_values_are_counted(command, capsys):
+    frame = loans(40)
+    frame.loc[[5, 9], "income"] = None
+    assert command(frame, LOANS, "--outcome approved") == 2
+    error = capsys.readouterr().err
+    assert "2 of 40 rows" in error and "--drop-missing" in error and "line 7" in error
+
+
+def test_the_graph_is_coloured_by_value():
+    system = front_door()
+    explanation = DoShapley(system, "y").explain({"x": [1, 0], "m": [-2, 0]}, seed=0)
+    figure = plot_graph(system.graph, explanation)
+    figure.savefig(io.BytesIO())
+    texts = figure.axes[0].texts
+    boxes = {text.get_text().split()[0]: text for text in texts if text.get_text()}
+    x, m = (boxes[name].get_bbox_patch().get_facecolor() for name in "xm")
+    assert to_hex(m) == BLUE and 1 > x[0] > x[2] > 0.5
+    assert [boxes[name].get_position()[1] for name in "xmy"] == [0, 1, 2]
+    assert len(texts) - len(boxes) == 3  # two edges and the confounder
+    with pytest.raises(ValueError, match="not in the graph"):
+        plot_graph(chain().graph, explanation)

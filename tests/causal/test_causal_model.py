@@ -1,0 +1,278 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from causal_examples import LOANS, chain, fit, front_door, loans
+from pandas.testing import assert_frame_equal
+from pytest import approx
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
+
+SAVED = Path(__file__).parents[1] / "fixtures" / "causal_model_v1.safetensors"
+PAIR = CausalGraph([("x", "y")])
+APPLICANT = {"region": "west", "income": 72.0, "owner": True}
+
+
+@pytest.fixture(scope="module")
+def bank():
+    return fit(LOANS, loans(3000), mechanism="linear")
+
+
+@pytest.fixture(scope="module")
+def curved():
+    """Each kind of mechanism is the right one for one variable."""
+    equations = {
+        "x": lambda p, e: e,
+        "y": lambda p, e: torch.sin(2 * p["x"]) + 0.2 * e,
+        "skewed": lambda p, e: (0.6 * e).exp(),
+    }
+    graph = CausalGraph(PAIR.edges, variables=["skewed"])
+    return fit(graph, StructuralCausalModel.from_equations(graph, equations).sample(2000, seed=0))
+
+
+@pytest.mark.parametrize(
+    ("system", "row", "expected"),
+    [(chain(), {"a": 1, "b": 4}, [3, 9]), (front_door(), {"x": 1, "m": 2}, [3, 3])],
+)
+def test_known_values_after_fitting(system, row, expected):
+    scm = fit(system.graph, system.sample(5000, seed=0))
+    assert DoShapley(scm, "y").attribute(row, seed=0)[0].tolist() == approx(expected, rel=0.1)
+
+
+def test_a_confounder_of_either_sign_misleads_only_a_blind_fit():
+    system, row = front_door(strength=-4), {"x": 1, "m": 2}
+    frame = system.sample(3000, seed=0)
+    aware = DoShapley(fit(system.graph, frame, mechanism="linear"), "y").attribute(row)
+    assert aware[0].tolist() == approx([3, 3], rel=0.1)
+    regression = CausalGraph([("x", "m"), ("m", "y"), ("x", "y")])
+    blind = DoShapley(fit(regression, front_door().sample(3000, seed=0), mechanism="linear"), "y")
+    assert blind.attribute(row)[0, 0].item() == approx(5, rel=0.1)
+
+
+def test_the_report_has_the_true_likelihoods_under_a_confounder():
+    system = front_door()
+    report = fit(system.graph, system.sample(4000, seed=1), mechanism="linear").report
+    # Given x, the hidden cause has variance 1/2, so y has 16/2 + 1.
+    entropies = [0.5 * math.log(2 * math.pi * math.e * variance) for variance in (2, 1, 9)]
+    assert (-report["log_likelihood"]).tolist() == approx(entropies, abs=0.07)
+    assert report["r2"].tolist() == approx([0, 8 / 9, 1 - 9 / 146], abs=0.02)
+
+
+def test_a_confounded_category_in_a_district_of_three():
+    graph = CausalGraph([("x", "m"), ("m", "y")], [("x", "y"), ("w", "y")], variables=["w"])
+    equations = {
+        "w": lambda p, e: p["w", "y"] + e,
+        "x": lambda p, e: 2 * p["x", "y"] + e > 0,
+        "m": lambda p, e: 2 * p["x"] + e,
+        "y": lambda p, e: p["m"] + 2 * p["x", "y"] - p["w", "y"] + e,
+    }
+    frame = StructuralCausalModel.from_equations(graph, equations).sample(2000, seed=0)
+    scm = fit(graph, frame, mechanism="linear")
+    effect = scm.sample(5000, {"x": 1}, seed=0)["y"] - scm.sample(5000, {"x": 0}, seed=0)["y"]
+    assert effect.mean() == approx(2, rel=0.15)
+    assert scm.sample(5000, seed=0).corr().to_numpy() == approx(frame.corr().to_numpy(), abs=0.08)
+
+
+def test_held_out_likelihood_chooses_the_mechanisms(curved):
+    assert curved.report["mechanism"].to_dict() == {"x": "linear", "y": "network", "skewed": "flow"}
+    for x in -1, 0.5:
+        y = curved.sample(4000, {"x": x}, seed=0)["y"]
+        assert (y.mean(), y.std()) == approx((math.sin(2 * x), 0.2), abs=0.05)
+    quantiles = curved.sample(20_000, seed=0)["skewed"].quantile([0.159, 0.5, 0.841]).tolist()
+    assert quantiles == approx([math.exp(-0.6), 1, math.exp(0.6)], rel=0.08)
+
+
+def test_the_users_choice_holds_and_a_flow_can_be_the_outcome():
+    system = chain()
+    kinds = {"a": "linear", "b": "network", "y": "flow"}
+    with torch.inference_mode():
+        scm = fit(system.graph, system.sample(1000, seed=0), mechanism=kinds)
+    assert scm.report["mechanism"].to_dict() == kinds
+    assert DoShapley(scm, "y").attribute({"a": 1, "b": 4})[0].tolist() == approx([3, 9], rel=0.1)
+
+
+def test_a_network_learns_categories_that_no_line_separates():
+    x = np.random.default_rng(0).normal(size=500)
+    scm = fit(PAIR, pd.DataFrame({"x": x, "y": abs(x) > 0.7}), mechanism={"x": "linear"})
+    assert scm.report.loc["y", "mechanism"] == "categorical network"
+    assert scm.report.loc["y", "accuracy"] > 0.93
+
+
+def test_units_do_not_matter_and_the_global_generator_rests(capsys):
+    frame, state = chain().sample(300, seed=0), torch.get_rng_state()
+    plain = fit(chain().graph, frame, mechanism="linear", show_progress=True)
+    assert torch.equal(state, torch.get_rng_state()) and "100%" in capsys.readouterr().err
+    moved = frame.assign(a=frame["a"] + 1e10, b=frame["b"] * 1e-9)
+    other = fit(chain().graph, moved, mechanism="linear")
+    values = DoShapley(plain, "y").attribute(frame[:3], seed=0)
+    torch.testing.assert_close(
+        DoShapley(other, "y").attribute(moved[:3], seed=0), values, atol=1e-3, rtol=0
+    )
+
+
+def test_constant_and_noiseless_columns():
+    x = np.arange(30.0)
+    frame = pd.DataFrame({"x": x, "same": 7, "y": 2 * x})
+    scm = fit(CausalGraph([("x", "y"), ("same", "y")]), frame)
+    values = DoShapley(scm, "y").attribute(frame[-1:], n_draws=10_000, seed=0)
+    assert values[0].tolist() == approx([29, 0], rel=0.1)
+
+
+def test_categories_are_drawn_as_they_came(bank):
+    drawn = bank.sample(20_000, seed=0)
+    shares = drawn["region"].value_counts(normalize=True).to_dict()
+    assert shares == approx({"north": 0.5, "south": 0.3, "west": 0.2}, abs=0.03)
+    assert drawn.dtypes.to_dict() == loans(10).dtypes.to_dict()
+    assert bank.sample(2000, {"region": "west"})["income"].mean() == approx(70, abs=1)
+
+
+def test_a_categorical_outcome_is_a_probability(bank):
+    yes = DoShapley(bank, "approved").explain({**APPLICANT, "approved": "no"}, seed=0)
+    assert yes.target_name == "P(approved = yes)"
+    assert yes.output.item() == approx(1 / (1 + math.exp(-22 / 8 - 1)), abs=0.02)
+    assert yes.unexplained.item() == approx(-yes.output.item())
+    no = DoShapley(bank, "approved", target="no").attribute(APPLICANT, seed=0)
+    torch.testing.assert_close(no, -yes.values)
+    with pytest.raises(ValueError, match="'north', 'south', 'west'"):
+        DoShapley(bank, "region").attribute(APPLICANT)
+
+
+def test_a_tensor_holds_text_as_positions(bank):
+    method = DoShapley(bank, "approved")
+    numbers = {"region": bank.categories["region"].index("west"), "income": 72, "owner": 1}
+    rows = torch.tensor([[numbers[name] for name in method.feature_names]])
+    assert torch.equal(method.attribute(rows, seed=0), method.attribute(APPLICANT, seed=0))
+    with pytest.raises(ValueError, match="position among"):
+        method.attribute(rows + 1)
+
+
+def test_a_scikit_learn_pipeline(bank):
+    frame, reads = loans(500), ["owner", "income", "region"]
+    encoder = make_column_transformer((OneHotEncoder(), ["region"]), remainder="passthrough")
+    model = make_pipeline(encoder, LogisticRegression(max_iter=500))
+    model.fit(frame[reads], frame["approved"])
+    result = DoShapley(bank, model.predict_proba, reads=reads, target=1).explain(frame[:4], seed=0)
+    probabilities = model.predict_proba(frame[reads])[:, 1]
+    assert result.output.tolist() == approx(probabilities[:4].tolist())
+    assert result.baseline_output[0].item() == approx(probabilities.mean(), abs=0.04)
+    with pytest.raises(TypeError, match="predict_proba"):
+        DoShapley(bank, model, reads=reads)
+
+
+def test_a_model_sees_the_rows_exact_values_and_dtypes():
+    frame = loans(100).astype({"region": "category"}).assign(owner=[0.1, 0.7] * 50)
+    scm, seen = fit(LOANS, frame, mechanism="linear"), []
+
+    def model(table):
+        seen.append(table.dtypes)
+        return (table["income"] == 50.1) & (table["owner"] == 0.7)
+
+    row = {"region": "west", "income": 50.1, "owner": float(np.float32(0.7))}
+    assert DoShapley(scm, model, reads=list(row)).explain(row).output.item() == 1
+    assert seen[0].to_dict() == frame.dtypes[list(row)].to_dict()
+
+
+def test_odd_rows(bank):
+    method = DoShapley(bank, "approved")
+    with pytest.raises(ValueError, match="'region' has the category 'east'"):
+        method.attribute({**APPLICANT, "region": "east"})
+    with pytest.warns(UserWarning, match="'income' is far outside"):
+        method.attribute({**APPLICANT, "income": 500})
+
+
+def test_dropping_missing_values_is_the_users_choice():
+    frame = loans(60)
+    frame.loc[:2, "income"] = frame.loc[2:3, "region"] = None
+    with pytest.raises(ValueError, match=r"4 of 60 rows .*2 in 'region', 3 in 'income'"):
+        fit(LOANS, frame)
+    dropped = fit(LOANS, frame, drop_missing=True, mechanism="linear")
+    assert_frame_equal(dropped.report, fit(LOANS, frame[4:], mechanism="linear").report)
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "message"),
+    [
+        ([*map(str, range(29)), "?"], {}, r"looks like numbers, but holds text such as '\?'"),
+        ([f"id{i}" for i in range(30)], {}, "has 30 categories"),
+        ([*range(29), np.inf], {}, "finite"),
+        (pd.date_range("2020", periods=30), {}, "has the type datetime"),
+        (range(30), {"mechanism": "tree"}, "mechanism is 'tree'"),
+        (range(30), {"mechanism": {"z": "flow"}}, "no variable 'z'"),
+        (range(30), {"categorical": "x"}, "list of names"),
+        ([None] * 25 + [1, 2, 3, 4, 5], {"drop_missing": True}, "at least 10 complete rows"),
+    ],
+)
+def test_bad_tables(x, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fit(PAIR, pd.DataFrame({"x": x, "y": range(30)}), **options)
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (None, "no function .* for 'y'"),
+        (lambda p, e: p["z"], "reads 'z', but in the graph its parents are: 'x'"),
+        (lambda p, e: e[:, None], r"one number for each draw.* gave \(5, 1\)"),
+        (lambda p, e: e / 0, "NaN or infinity"),
+    ],
+)
+def test_bad_equations(y, message):
+    with pytest.raises(ValueError, match=message):
+        StructuralCausalModel.from_equations(PAIR, {"x": lambda p, e: 1, "y": y}).sample(5)
+
+
+def test_what_needs_a_fit_says_so(tmp_path):
+    with pytest.raises(ValueError, match="Call `fit`"):
+        DoShapley(StructuralCausalModel(PAIR), "y")
+    with pytest.raises(ValueError, match="can be saved"):
+        chain().save(tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", ["bank", "curved"])
+def test_a_saved_model_comes_back(name, request, tmp_path):
+    scm = request.getfixturevalue(name)
+    scm.save(tmp_path / "model")
+    loaded = StructuralCausalModel.load(tmp_path / "model")
+    assert_frame_equal(loaded.sample(50, seed=0), scm.sample(50, seed=0), check_exact=True)
+    assert_frame_equal(loaded.report, scm.report)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_version_1_files_still_load():
+    scm = StructuralCausalModel.load(SAVED)
+    assert scm.graph.confounders == (("owner", "income"),)
+    assert scm.report["mechanism"].tolist() == [
+        "categorical linear",
+        "flow",
+        "categorical linear",
+        "categorical linear",
+    ]
+    result = DoShapley(scm, "approved").explain(APPLICANT, n_draws=20_000, seed=0)
+    assert result.values[0].tolist() == approx([0.1755, 0.1954, 0.0266], abs=0.002)
+
+
+def test_other_files_are_refused(tmp_path):
+    with safe_open(SAVED, "pt") as file:
+        header, weights = file.metadata(), load_file(SAVED)
+    cases = {
+        "not a file that": (weights, {}),
+        "Upgrade": (weights, {**header, "version": "2"}),
+        "damaged.*KeyError": ({}, header),
+        "wrong shape": ({**weights, "0.linear.0.bias": torch.ones(1, 1)}, header),
+    }
+    for number, (message, (tensors, metadata)) in enumerate(cases.items()):
+        save_file(tensors, tmp_path / str(number), metadata or None)
+        with pytest.raises(ValueError, match=message):
+            StructuralCausalModel.load(tmp_path / str(number))
+    (tmp_path / "cut").write_bytes(SAVED.read_bytes()[:-9])
+    with pytest.raises(ValueError, match="damaged"):
+        StructuralCausalModel.load(tmp_path / "cut")
