@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..game import Game, ModelGame
 from ._settings import Settings
+from ._surrogate import LEAST_WALKS, MOST_FEATURES
 
 # `auto` takes the gradient only where forward differences would be slow.
 _FEW_FEATURES, _SMALL_EXAMPLE = 10, 256
@@ -48,6 +49,8 @@ def make_plan(game: Game, settings: Settings) -> Plan:
 def _candidates(game: Game, settings: Settings) -> list[str]:
     if settings.stride > 1:
         return ["gradient"]
+    if settings.estimator == "surrogate":
+        return [_surrogate_or_exact(game, settings)]
     if settings.estimator != "auto":
         return [settings.estimator]
     is_large = (
@@ -56,6 +59,23 @@ def _candidates(game: Game, settings: Settings) -> list[str]:
         and sum(tensor[0].numel() for tensor in game.inputs) > _SMALL_EXAMPLE
     )
     return ["exact", "difference"] + ["gradient"] * (is_large and settings.rule == "api")
+
+
+def _surrogate_or_exact(game: Game, settings: Settings) -> str:
+    n = game.n_features
+    if 2**n <= 2 + settings.n_samples * (n - 1):
+        return "exact"
+    if n > MOST_FEATURES or settings.n_samples < LEAST_WALKS:
+        raise ValueError(
+            f"The surrogate estimator takes up to {MOST_FEATURES} features and n_samples of at "
+            f"least {LEAST_WALKS}, not {n:,} and {settings.n_samples}. Pass estimator='difference'."
+        )
+    if isinstance(game, ModelGame) and not game.features.sizes.all():
+        raise ValueError(
+            "The surrogate estimator needs every id of feature_mask in every example. Pass "
+            "estimator='difference', or explain the examples one by one."
+        )
+    return "surrogate"
 
 
 def _has_useful_gradient(game: Game) -> bool:

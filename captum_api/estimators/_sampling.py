@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 
 from ._meter import Meter
-from ._orders import draw_round
 from ._parts import Parts
 from ._plan import Plan
 from ._settings import Settings
+from ._surrogate import Surrogate
 from ._walks import Walker
 
-# A round's results are held together, so its size bounds the memory.
-_LARGEST_ROUND = 128
 # A Latin design cut short is no longer one, so the stopping rule looks only between rounds. The
 # error of a single round is too uncertain to stop on.
 _STOPPING_ROUND, _LEAST_WALKS = 8, 16
@@ -25,11 +23,14 @@ def sample_walks(
     meter: Meter, plan: Plan, settings: Settings, generator: torch.Generator, n_examples: int
 ) -> tuple[Parts, int]:
     """The means over the walks, and how many there were."""
-    walker = Walker(meter, plan, settings)
+    is_surrogate = plan.estimator == "surrogate"
+    walker = (
+        Surrogate(meter, generator) if is_surrogate else Walker(meter, plan, settings, generator)
+    )
+    largest = walker.largest_round if settings.tolerance is None else _STOPPING_ROUND
     walks, variance, share = 0, meter.zeros(meter.n), math.nan
-    for size in _round_sizes(settings):
-        drawn = draw_round(settings.sampler, size, meter.n, generator, meter.device)
-        variance += drawn.variance_of_sum(walker.walk(drawn.ranks))
+    for size in _round_sizes(settings.n_samples, largest):
+        variance += walker.run_round(size)
         walks += size
         if settings.tolerance is not None:
             share = _error_share(variance.sqrt(), walker.sums["values"], n_examples)
@@ -47,10 +48,8 @@ def sample_walks(
     return Parts(std_error=variance.sqrt() / walks, **means), walks
 
 
-def _round_sizes(settings: Settings) -> Iterator[int]:
+def _round_sizes(left: int, size: int) -> Iterator[int]:
     """Rounds of one size; the last takes in a remainder too small to show its own error."""
-    size = _LARGEST_ROUND if settings.tolerance is None else _STOPPING_ROUND
-    left = settings.n_samples
     while left >= size + 4:
         yield size
         left -= size

@@ -9,6 +9,8 @@ import torch
 
 from .._checks import check_choice, check_count
 
+ESTIMATORS = ("auto", "exact", "difference", "gradient", "surrogate")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -28,13 +30,18 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_choice("rule", self.rule, ("api", "shapley"))
-        check_choice("estimator", self.estimator, ("auto", "exact", "difference", "gradient"))
+        check_choice("estimator", self.estimator, ESTIMATORS)
         check_choice("sampler", self.sampler, ("latin", "iid"))
         if isinstance(self.max_evaluations, float) and self.max_evaluations.is_integer():
             object.__setattr__(self, "max_evaluations", int(self.max_evaluations))  # As in 1e7.
         for name in ("n_samples", "stride", "max_evaluations"):
             object.__setattr__(self, name, check_count(name, getattr(self, name)))
         self._check_stride()
+        if self.estimator == "surrogate" and self.needs_interactions:
+            raise ValueError(
+                "The surrogate estimator sees no interactions, so it gives neither API nor pairs. "
+                "Pass estimator='difference', or ask for Shapley values without pairs."
+            )
         self._check_tolerance()
         if not (self.seed is None or isinstance(self.seed, Integral)):
             raise TypeError(f"seed is {self.seed!r}. Pass an integer or None.")

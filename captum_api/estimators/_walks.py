@@ -8,7 +8,7 @@ from torch import Tensor
 from . import _marginals
 from ._marginals import Anchors
 from ._meter import BLOCK_ELEMENTS, Meter
-from ._orders import inverse
+from ._orders import draw_round, inverse
 from ._plan import Plan
 from ._settings import Settings
 
@@ -16,8 +16,13 @@ from ._settings import Settings
 class Walker:
     """Runs walks, and keeps the sums of their results by the name of their field in `Parts`."""
 
-    def __init__(self, meter: Meter, plan: Plan, settings: Settings) -> None:
-        self._meter, self._plan, self._settings = meter, plan, settings
+    # A round's results are held together, so its size bounds the memory.
+    largest_round = 128
+
+    def __init__(
+        self, meter: Meter, plan: Plan, settings: Settings, generator: torch.Generator
+    ) -> None:
+        self._meter, self._plan, self._settings, self._generator = meter, plan, settings, generator
         self._uses_gradient = plan.estimator == "gradient"
         self._books = self._uses_gradient or settings.needs_interactions
         self._steps = range(settings.stride, meter.n, settings.stride)
@@ -27,14 +32,18 @@ class Walker:
             for name in ("positive_pairs", "negative_pairs"):
                 self.sums[name] = meter.zeros(meter.n, meter.n)
 
-    def walk(self, ranks: Tensor) -> Tensor:
-        """Each walk's estimate of the values: (k, n, G)."""
+    def run_round(self, walks: int) -> Tensor:
+        """Adds a round of walks to the sums, and gives the variance that it adds to the values."""
+        meter = self._meter
+        drawn = draw_round(self._settings.sampler, walks, meter.n, self._generator, meter.device)
         rows = len(self._steps) + 1 if self._books else 1
-        per_walk = rows * self._meter.n * self._meter.n_games
+        per_walk = rows * meter.n * meter.n_games
         together = max(1, BLOCK_ELEMENTS // per_walk) if self._plan.reuses else 1
-        return torch.cat([self._walk_together(group) for group in ranks.split(together)])
+        results = [self._walk_together(group) for group in drawn.ranks.split(together)]
+        return drawn.variance_of_sum(torch.cat(results))
 
     def _walk_together(self, ranks: Tensor) -> Tensor:
+        """Each walk's estimate of the values: (W, n, G)."""
         anchors = self._current_anchors()
         make_path = _marginals.start_path if self._uses_gradient else _marginals.evaluate_path
         path = make_path(self._meter, anchors, ranks)

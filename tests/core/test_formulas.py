@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import naive
-from captum_api.estimators import _meter, _sampling, _walks
+from captum_api.estimators import _meter, _walks
 from naive import API, CLASSES, SHAPLEY, close
 
 seeds = st.integers(0, 10**6)
@@ -65,14 +65,14 @@ def test_difference_converges_to_exact(cls, sampler):
 @pytest.fixture
 def orders(monkeypatch):
     """The orders of arrival that the library draws."""
-    drawn, draw = [], _sampling.draw_round
+    drawn, draw = [], _walks.draw_round
 
     def spy(*args):
         result = draw(*args)
         drawn.extend(result.ranks.argsort(1).tolist())
         return result
 
-    monkeypatch.setattr(_sampling, "draw_round", spy)
+    monkeypatch.setattr(_walks, "draw_round", spy)
     return drawn
 
 

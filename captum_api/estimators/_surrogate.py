@@ -1,0 +1,107 @@
+"""Shapley values from sampled coalitions, with a fitted surrogate as a control variate.
+
+A Shapley value is linear in the game: φ = (v(all) − v(∅)) / n + Σ a(S) y(S), summed over the
+pairs of a coalition S and its complement, where y(S) = v(S) − v(complement). Each pair is drawn
+independently, with a probability π. A kernel model f interpolates the drawn y, and
+
+    estimate = φ(f) + Σ_drawn a(S) (1 / π − 1) (y(S) − f₋ₛ(S)),
+
+where f₋ₛ is fitted without S. Since f₋ₛ does not depend on whether S was drawn, the estimate is
+unbiased however poor the fit. It adds up because each a(S) sums to 0 and f keeps y(all).
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._meter import Meter
+
+# One fit takes memory in the square of its coalitions, and must have several for each feature.
+LARGEST_FIT, MOST_FEATURES, LEAST_WALKS = 4096, 512, 4
+# The kernel is exp(−_DECAY · share of features that differ) plus _LINEAR times a linear one.
+_DECAY, _LINEAR = 6.0, 1000.0
+_HIGHEST_PROBABILITY = 0.999
+
+
+@dataclass(frozen=True)
+class Design:
+    """One coalition (m, n) of each drawn pair, with its π (m,) and a(S) / π (m, n)."""
+
+    coalitions: Tensor
+    probabilities: Tensor
+    weights: Tensor
+
+
+class Surrogate:
+    """Runs rounds that cost as much, on average, as a number of walks."""
+
+    def __init__(self, meter: Meter, generator: torch.Generator) -> None:
+        self._meter, self._generator = meter, generator
+        self.largest_round = LARGEST_FIT // meter.n
+        self.sums: dict[str, Tensor] = defaultdict(meter.zeros)
+
+    def run_round(self, walks: int) -> Tensor:
+        """Adds the round's estimate to the sums once for each walk, and gives that variance."""
+        meter = self._meter
+        design = draw_design(meter.n, walks * (meter.n - 1) / 2, self._generator)
+        coalitions = torch.cat([design.coalitions.new_ones(1, meter.n), design.coalitions])
+        both = torch.cat([coalitions, ~coalitions]).to(meter.device)
+        values, complements = meter.values(len(both), lambda rows: both[rows]).chunk(2)
+        shapley, variance = solve(design, coalitions, (values - complements).cpu().double())
+        shapley = shapley.to(values)
+        ends = {"output": values[0], "baseline_output": complements[0]}
+        for name, result in {"values": shapley, "shapley": shapley, **ends}.items():
+            self.sums[name] = self.sums[name] + walks * result
+        return walks**2 * variance.to(values)
+
+
+def draw_design(n: int, pairs: float, generator: torch.Generator) -> Design:
+    """Draws this many pairs on average, equally many of each size as far as there are any."""
+    sizes = torch.arange(1, n // 2 + 1, dtype=torch.float64)
+    halved = torch.where(2 * sizes == n, 0.5, 1.0)  # The middle size holds both sides of a pair.
+    binomials = sizes.new_tensor([float(math.comb(n, size)) for size in range(1, n // 2 + 1)])
+    probabilities, left = torch.zeros_like(sizes), pairs
+    for index, (binomial, share) in enumerate(zip(binomials, halved, strict=True)):
+        probabilities[index] = min(_HIGHEST_PROBABILITY, left / halved[index:].sum() / binomial)
+        left -= probabilities[index] * binomial * share
+    # A Poisson number of uniform draws, less the repeats, includes each pair independently.
+    counts = torch.poisson(-halved * binomials * torch.log1p(-probabilities), generator)
+    drawn_sizes = sizes.repeat_interleave(counts.long())[:, None]
+    order = torch.rand(len(drawn_sizes), n, generator=generator, dtype=torch.float64).argsort(1)
+    drawn = order < drawn_sizes
+    coalitions = (drawn ^ (drawn[:, :1] & (2 * drawn_sizes == n))).unique(dim=0)
+    index = coalitions.sum(1) - 1
+    size, expected = sizes[index, None], (binomials * probabilities)[index, None]
+    weights = torch.where(coalitions, 1 / size, -1 / (n - size)) / expected
+    return Design(coalitions, probabilities[index], weights)
+
+
+def solve(design: Design, coalitions: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The estimate and its variance, (n, G), from y (1 + m, G) on all features and the design."""
+    n, signs = coalitions.shape[1], 2 * coalitions.double() - 1
+    similarity = signs @ signs.T / n
+    kernel = 2 * math.exp(-_DECAY / 2) * torch.sinh(_DECAY / 2 * similarity) + _LINEAR * similarity
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+    coefficients = precision @ y
+    left_out = (coefficients / precision.diagonal()[:, None])[1:]
+    kernel_values = (
+        _decay_shapley(coalitions) - _decay_shapley(~coalitions) + 2 * _LINEAR * signs / n
+    )
+    missed = (1 - design.probabilities)[:, None]
+    estimate = kernel_values.T @ coefficients / 2 + design.weights.T @ (missed * left_out)
+    return estimate, design.weights.square().T @ (missed * left_out.square())
+
+
+def _decay_shapley(coalitions: Tensor) -> Tensor:
+    """The Shapley values of T ↦ ρ^|T Δ S| for each row S, by Owen's integral over the diagonal."""
+    n = coalitions.shape[1]
+    nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(24))
+    t, rho, size = (nodes + 1) / 2, math.exp(-_DECAY / n), coalitions.sum(1, keepdim=True)
+    inside, outside = rho + t * (1 - rho), 1 - t * (1 - rho)
+    product = inside**size * outside ** (n - size) * weights / 2 * (1 - rho)
+    gain, loss = (product / inside).sum(1, keepdim=True), (product / outside).sum(1, keepdim=True)
+    return torch.where(coalitions, gain, -loss)
