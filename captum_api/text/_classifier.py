@@ -107,7 +107,8 @@ class TextClassifier:
         self.model = model
         self.embed = model.get_input_embeddings()
         device = self.embed.weight.device
-        self.others = {name: tensor.to(device) for name, tensor in encoded.model_inputs.items()}
+        with torch.inference_mode(False):  # the backward pass keeps these tensors
+            self.others = {k: v.to(device, copy=True) for k, v in encoded.model_inputs.items()}
         self.ids = self.others.pop("input_ids")
         with torch.no_grad():
             logits = getattr(self._run("input_ids", self.ids), "logits", None)

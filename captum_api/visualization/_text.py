@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from html import escape
+from typing import Any
 
 import torch
 from captum.attr import visualization
@@ -25,6 +26,9 @@ class _Page(str):
 
     def _repr_html_(self) -> str:
         return self.partition("<body>")[2].rpartition("</body>")[0]
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("<HTML page>")  # or the notebook would store the page a second time
 
 
 def text_html(explanation: Explanation, *, top: float | None = None) -> str:
