@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -66,6 +67,8 @@ class Features:
 
     def present(self, coalitions: Tensor) -> list[Tensor]:
         """For coalitions (K, 1 or B, n), the elements taken from each input: (K, *mask shape)."""
+        if self._is_elementwise:
+            return [coalitions.reshape(*coalitions.shape[:2], *self.shapes[0][1:])]
         padded = torch.nn.functional.pad(coalitions, (0, 1), value=True)
         present = []
         for slots in self.slots:
@@ -74,6 +77,16 @@ class Features:
             chosen = table.expand(*leading, -1).gather(2, rows.expand(*leading, rows.shape[1]))
             present.append(chosen.view(*leading, *slots.shape[1:]))
         return present
+
+    @cached_property
+    def _is_elementwise(self) -> bool:
+        """Whether the features are the elements of a single input, in their order."""
+        slots = self.slots[0]
+        return (
+            len(self.slots) == 1
+            and slots.shape == (1, *self.shapes[0][1:])
+            and torch.equal(slots.flatten(), torch.arange(len(self), device=slots.device))
+        )
 
 
 def _rows(tensor: Tensor) -> Tensor:

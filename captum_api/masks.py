@@ -64,7 +64,7 @@ def _superpixels(image: Tensor, n_segments: int) -> Tensor:
     # SLIC measures three channels in Lab, on a scale of 100, and any other number on a scale of 1.
     compactness = 20.0 if len(image) == 3 else 0.2
     pixels = image.permute(1, 2, 0).contiguous().numpy()
-    labels = slic(pixels, n_segments, compactness, sigma=1, channel_axis=-1)
+    labels = slic(pixels, n_segments, compactness, channel_axis=-1)
     return torch.from_numpy(labels).unique(return_inverse=True)[1]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from inspect import signature
 from threading import Thread
 from typing import Any, ClassVar
@@ -152,7 +153,7 @@ class _InteractionAttribution(ShapleyValueSampling):
             settings = replace(settings, seed=settings.draw_seed())
         game = ModelGame(self.forward_func, **{name: arguments[name] for name in _GAME_ARGUMENTS})
         names = _check_names(arguments.get("feature_names"), game.n_features)
-        return lambda: replace(estimate(game, settings), feature_names=names)
+        return partial(estimate, game, settings, names)
 
 
 _SETTINGS = tuple(signature(Settings).parameters)

@@ -3,16 +3,13 @@
 import argparse
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import NoReturn
 
+from . import _causal, _image, _text
 from ._terminal import PROGRAM, report
 
 __all__ = ["main"]
-
-COMMANDS = ("captum_api.cli._image", "captum_api.cli._text", "captum_api.cli._causal")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,6 +43,6 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("captum-api"))
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in filter(find_spec, COMMANDS):
-        import_module(command).add_parser(subparsers)
+    for command in (_image, _text, _causal):
+        command.add_parser(subparsers)
     return parser

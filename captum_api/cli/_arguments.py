@@ -4,8 +4,10 @@ import argparse
 import math
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 
 def positive_int(text: str) -> int:
@@ -49,8 +51,10 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def pick_device(name: str | None) -> torch.device:
+def pick_device(name: str | None) -> "torch.device":
     """The device that ``--device`` names. Under torchrun, ``cuda`` is this rank's own GPU."""
+    import torch
+
     name = name or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         device = torch.device(name)

@@ -24,6 +24,7 @@ from . import _jobs
 from ._arguments import pick_device
 from ._image_labels import read_labels
 from ._image_models import imagenet_names, load_classifier
+from ._image_studies import run_checks, write_comparison
 from ._terminal import printable
 
 FORMAT_VERSION = 1
@@ -79,14 +80,10 @@ class Explainer:
         with _jobs.atomic(out / "explanation.png") as temporary:
             plot_image(explanation).savefig(temporary, dpi=120)
         show(_summary(source, problem, explanation, out))
-        if args.compare:
-            from ._image_studies import write_comparison
-
-            show(write_comparison(problem, explanation, out, seed=args.seed))
-        if args.check:
-            from ._image_studies import run_checks
-
-            show(run_checks(problem, explanation, out, seed=args.seed))
+        effort = {"seed": args.seed, "stride": args.stride, "shapley_samples": args.shapley_samples}
+        for wanted, study in ((args.compare, write_comparison), (args.check, run_checks)):
+            if wanted:
+                show(study(problem, explanation, out, **effort))
         return _headline(problem)
 
     def _name_classes(

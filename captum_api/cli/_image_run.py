@@ -16,6 +16,7 @@ SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".bmp"),
     *(".gif", ".tif", ".tiff", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 }
+OWN_PICTURES = ("explanation.png", "comparison_maps.png", "comparison_curves.png")
 # The arguments that no result depends on.
 NOT_SETTINGS = ("photographs", "out", "device", "run")
 
@@ -73,11 +74,11 @@ def _list_photographs(paths: list[Path], out: Path) -> list[tuple[str, Path]]:
 
 
 def _files_under(folder: Path) -> list[Path]:
-    """Without hidden files, and without the folders that hold this command's results."""
+    """Without hidden files, and without the pictures that this command has drawn."""
     files = []
     for parent, folders, names in os.walk(folder):
-        if "explanation.safetensors" in names and parent != str(folder):
-            continue
+        if "explanation.safetensors" in names:
+            names = [name for name in names if name not in OWN_PICTURES]
         folders[:] = [name for name in folders if not name.startswith(".")]
         files += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(file for file in files if file.suffix.lower() in SUFFIXES)

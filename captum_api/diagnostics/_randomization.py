@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from .._methods import Method, Problem, is_built
 from ..metrics._match import full_output
 
+PROBES = 24
+
 
 class Cascade:
     """The problem and the method on a copy of the model, and that copy's layers from the top."""
@@ -28,6 +30,10 @@ class Cascade:
         self._method = Method(built or method.source, reduce=method.reduce, **method.options)
         self._layers = _layers_from_top(self._problem)
         self._randomized = 0
+        n = problem.game.n_features
+        draws = torch.rand(PROBES, n, generator=torch.Generator().manual_seed(0), device="cpu")
+        self._halves = draws.argsort(1) < n // 2
+        self._original_response = self._response()
 
     def shares(self, stages: int) -> list[float]:
         """The share of the layers that is random after each stage."""
@@ -42,8 +48,25 @@ class Cascade:
             for weight in layer:
                 _randomize(weight, generator)
         self._randomized = count
+        self._avoid_chance_agreement()
         with _refusing_calls(self._original):
             return self._problem.attribute(self._method, seed).scores
+
+    @torch.no_grad()
+    def _avoid_chance_agreement(self) -> None:
+        """Negate the top layer if the copy responds as the model does.
+
+        Where one factor drives a model, a random top layer keeps its sign half of the time, and a
+        faithful method would be blamed for drawing the same map.
+        """
+        if (self._response() * self._original_response).sum() > 0:
+            for weight in self._layers[0]:
+                weight.neg_()
+
+    def _response(self) -> Tensor:
+        """The output on some halves of the features, standardised for each example."""
+        values = self._problem.game.values(self._halves)
+        return nn.functional.normalize(values - values.mean(0), dim=0)
 
 
 def module_of(forward_func: Any) -> nn.Module | None:

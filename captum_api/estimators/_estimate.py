@@ -16,7 +16,7 @@ from ._settings import Settings
 from ._team import Team
 
 
-def estimate(game: Game, settings: Settings) -> Explanation:
+def estimate(game: Game, settings: Settings, feature_names: list[str] | None = None) -> Explanation:
     plan = make_plan(game, settings)
     team = Team(settings.process_group)
     generator = torch.Generator().manual_seed(team.agree(game, settings))
@@ -28,8 +28,10 @@ def estimate(game: Game, settings: Settings) -> Explanation:
             parts, walks = sample_walks(meter, plan, settings, generator, game.shape[0])
         meter.expect(meter.evaluations)
 
+    shape = game.shape
+
     def by_game(part: Tensor) -> Tensor:
-        moved = part.movedim(-1, 0).reshape(*game.shape, *part.shape[:-1])
+        moved = part.movedim(-1, 0).reshape(*shape, *part.shape[:-1])
         return moved.to(meter.result_dtype, copy=True, memory_format=torch.contiguous_format)
 
     fields: dict[str, Any] = {
@@ -38,6 +40,7 @@ def estimate(game: Game, settings: Settings) -> Explanation:
     return Explanation(
         **fields,
         **_describe_inputs(game),
+        feature_names=feature_names,
         rule=settings.rule,
         estimator=plan.estimator,
         n_samples=walks,

@@ -23,7 +23,7 @@ class Anchors:
 
 
 def end_anchors(meter: Meter) -> Anchors:
-    empty, full = meter.values(2, lambda rows: (rows[:, None] == 1).expand(-1, meter.n))
+    empty, full = meter.ends()
     return Anchors(empty, full)
 
 
@@ -58,9 +58,11 @@ def evaluate_path(meter: Meter, anchors: Anchors, ranks: Tensor) -> Tensor:
     if anchors.singles is not None and meter.n > 1:
         path[:, 1], first = anchors.singles[ranks.argmin(1)], 2
     steps = meter.n - first
-    values = meter.values(
-        len(ranks) * steps, lambda rows: ranks[rows // steps] < (first + rows % steps)[:, None]
-    )
+
+    def coalitions(rows: Tensor) -> Tensor:
+        return ranks.index_select(0, rows // steps) < (first + rows % steps)[:, None]
+
+    values = meter.values(len(ranks) * steps, coalitions)
     path[:, first:-1] = values.view(len(ranks), steps, meter.n_games)
     return path
 

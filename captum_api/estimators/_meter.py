@@ -43,6 +43,16 @@ class Meter:
             values[start : start + size] = self._share(block, self._values, ())
         return values
 
+    def ends(self) -> Tensor:
+        """v(∅) and v(all), of shape (2, G)."""
+        # Ranks on different hardware would each know slightly different values.
+        game = self._game
+        known = game.known_ends if isinstance(game, ModelGame) and self._team.size == 1 else None
+        if known is None:
+            return self.values(2, lambda rows: (rows[:, None] == 1).expand(-1, self.n))
+        self._count(2)
+        return known.reshape(2, self.n_games).to(self.dtype)
+
     def slopes(self, coalitions: Tensor) -> tuple[Tensor, Tensor]:
         """v, of shape (K, G), and the slopes, of shape (K, n, G)."""
         results = self._share(coalitions, self._values_and_slopes, (1 + self.n,))
@@ -64,11 +74,11 @@ class Meter:
         results = self._team.share(
             coalitions, evaluate, lambda: self.zeros(len(coalitions), *shape)
         )
-        self.evaluations += len(coalitions)
-        self._advance(len(coalitions))
+        self._count(len(coalitions))
         return results
 
-    def _advance(self, count: int) -> None:
+    def _count(self, count: int) -> None:
+        self.evaluations += count
         if self._bar is not None:
             self._bar.update(min(count, self.evaluations - self._bar.n))
 

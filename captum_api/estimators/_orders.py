@@ -22,7 +22,7 @@ class Round:
     def variance_of_sum(self, results: Tensor) -> Tensor:
         """The variance of the sum of the walks' results (k, n, G). One walk gives NaN."""
         k = len(results)
-        per_walk = (results - results.mean(0)).square().sum(0) / (k - 1)
+        per_walk = results.var(0) if k > 1 else torch.full_like(results[0], torch.nan)
         if self.pairs_by_stratum is None or k < 4:
             return k * per_walk
         # Pairs from neighbouring strata differ by little but their noise.
@@ -47,11 +47,12 @@ def draw_round(
     # A feature arrives at the times u and 1 − u in a pair of walks, and once in each k-th of
     # (0, 1) overall. With k odd, the last walk holds all the middle times, in a random order.
     m = k // 2
-    pairs_by_stratum = uniform(m).argsort(0)
-    early = (pairs_by_stratum.argsort(0) + uniform(m)) / k
-    first = inverse(torch.where(uniform(m) < 0.5, early, 1 - early).argsort(1))
+    deal, offset, coin, middle = uniform(3 * m + k % 2).split([m, m, m, k % 2])
+    pairs_by_stratum = deal.argsort(0)
+    early = (pairs_by_stratum.argsort(0) + offset) / k
+    first = inverse(torch.where(coin < 0.5, early, 1 - early).argsort(1))
     paired = torch.stack([first, n - 1 - first], 1).flatten(0, 1)
-    return Round(torch.cat([paired, uniform(k % 2).argsort(1)]), pairs_by_stratum)
+    return Round(torch.cat([paired, middle.argsort(1)]), pairs_by_stratum)
 
 
 def inverse(permutations: Tensor) -> Tensor:

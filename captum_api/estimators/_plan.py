@@ -121,7 +121,7 @@ def _check_fit(estimator: str, game: Game, settings: Settings) -> None:
             )
     elif estimator == "gradient":
         game.require_gradient()
-    elif settings.rule == "api" and game.behaviour.half_precision:
+    elif settings.rule == "api" and game.half_precision:
         warnings.warn(
             f"The model runs in float16 or bfloat16, and under the {estimator} estimator API turns "
             "rounding into credit. Use float32, or estimator='gradient'.",

@@ -56,7 +56,8 @@ class Walker:
             results["shapley"] = gains.gather(1, ranks[..., None].expand_as(gains))
         results["values"] = self._apply_rule(results)
         for name, result in results.items():
-            self.sums[name] = self.sums[name] + result.sum(0)
+            total = result.sum(0)
+            self.sums[name] = self.sums[name] + total if name in self.sums else total
         return results["values"]
 
     def _apply_rule(self, results: dict[str, Tensor]) -> Tensor:

@@ -4,7 +4,8 @@ A perturbation is a coalition together with one reference row: the baseline, or 
 background.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,19 @@ import torch
 from torch import Tensor
 
 from .._features import Features
-from ._model import Model, as_output_tensor, unwrap
+from ._model import HALF_DTYPES, Model, as_output_tensor, unwrap
 from ._targets import LARGEST, largest_outputs, target_positions
 
 
 class NoGradientError(ValueError):
     """The output is not connected to the inputs."""
+
+
+@contextmanager
+def forward_mode() -> Iterator[None]:
+    """No graph, and no inference tensors, which a model might keep for a later backward pass."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
 
 
 class Evaluator:
@@ -50,6 +58,7 @@ class Evaluator:
             self.target = largest_outputs(tensor, n_examples)
         with torch.inference_mode(False):
             self.positions = target_positions(self.target, tensor.shape, tensor.device)
+            self._flat_positions = self.positions.flatten()
         if len(tensor) != n_examples and any(len(mask) > 1 for mask in self.features.masks):
             raise ValueError(
                 f"The output has shape {tuple(tensor.shape)} for {n_examples} examples, so it "
@@ -57,11 +66,26 @@ class Evaluator:
                 "with a first dimension of 1, or return a row for each example."
             )
 
+    @property
+    def half_precision(self) -> bool:
+        kind = self.device.type
+        return (
+            self.output_dtype in HALF_DTYPES
+            or self.model.has_half_weights
+            or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
+        )
+
     def call(self, coalitions: Tensor, rows: Tensor | None = None) -> Any:
         """The model's own output for coalitions (K, 1 or B, n) and reference rows (K,)."""
-        with torch.inference_mode(False), torch.no_grad():
-            perturbed = self._perturb(coalitions, self._references(rows))
-            return self.model([tensor.flatten(0, 1) for tensor in perturbed], len(coalitions))
+        with forward_mode():
+            return self.call_on(self.perturb(coalitions, rows))
+
+    def perturb(self, coalitions: Tensor, rows: Tensor | None = None) -> list[Tensor]:
+        """The perturbed inputs, each of shape (K, B, ...)."""
+        return self._perturb(coalitions, self._references(rows))
+
+    def call_on(self, perturbed: Sequence[Tensor]) -> Any:
+        return self.model([tensor.flatten(0, 1) for tensor in perturbed], perturbed[0].shape[0])
 
     def read(self, output: Any, copies: int) -> Tensor:
         """The explained outputs of a call, of shape (K, *shape)."""
@@ -143,5 +167,5 @@ class Evaluator:
                 f"forward_func returned the shape {tuple(tensor.shape)} for {copies} "
                 f"perturbation(s) of the batch, where {expected} was expected. {remedy}"
             )
-        chosen = tensor.reshape(copies, -1).index_select(1, self.positions.flatten())
+        chosen = tensor.reshape(copies, -1).index_select(1, self._flat_positions)
         return chosen.view(copies, *self.positions.shape)

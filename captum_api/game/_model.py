@@ -69,7 +69,7 @@ def unwrap(output: Any) -> Any:
 
 def as_output_tensor(output: Any) -> Tensor:
     """An unwrapped output as a tensor with at least one dimension."""
-    if isinstance(output, Real | np.ndarray | np.generic):
+    if not isinstance(output, Tensor) and isinstance(output, Real | np.ndarray | np.generic):
         output = torch.from_numpy(np.array(output, dtype=np.float64))
     if not isinstance(output, Tensor):
         key = next(iter(output), "logits") if isinstance(output, Mapping) else 0
@@ -82,4 +82,4 @@ def as_output_tensor(output: Any) -> Tensor:
             f"forward_func returned {output.dtype} of shape {tuple(output.shape)}. Pass a function "
             "that returns at least one real number."
         )
-    return torch.atleast_1d(output)
+    return output if output.ndim else output[None]

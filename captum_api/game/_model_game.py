@@ -84,6 +84,15 @@ class ModelGame:
     def result_dtype(self) -> torch.dtype:
         return torch.float64 if self._evaluator.output_dtype == torch.float64 else torch.float32
 
+    @property
+    def half_precision(self) -> bool:
+        return self._evaluator.half_precision
+
+    @property
+    def known_ends(self) -> Tensor | None:
+        """v(∅) and v(all), where the first calls have already shown them."""
+        return None if self.behaviour.noisy or self._n_references > 1 else self.behaviour.ends
+
     def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:
         """v(S), of shape (K, *shape), for bool coalitions (K, n), or (K, B, n) by example."""
         evaluator, coalitions = self._evaluator, self._by_example(coalitions)
@@ -173,4 +182,6 @@ class _Means:
             self._sums.index_add_(0, index // self._n_references, results.to(self._sums.dtype))
 
     def result(self) -> Tensor:
+        if self._n_references == 1:
+            return self._sums
         return self._sums.div_(self._n_references).to(self._dtype)

@@ -1,5 +1,6 @@
 """A few first calls that show whether a model is noisy, stacks and has a gradient."""
 
+import math
 import warnings
 from dataclasses import dataclass
 
@@ -7,18 +8,17 @@ import torch
 from torch import Tensor
 
 from ._batching import Batches, Footprint, fitting_size, is_out_of_memory, record_footprint
-from ._evaluation import Evaluator, NoGradientError
-from ._model import HALF_DTYPES
+from ._evaluation import Evaluator, NoGradientError, forward_mode
 
 MAX_GRADIENT_OUTPUTS = 32
 
 
 @dataclass(frozen=True)
 class Behaviour:
-    """What forward passes show."""
+    """What forward passes show. `ends` holds the outputs at ∅ and at the input."""
 
+    ends: Tensor
     noisy: bool
-    half_precision: bool
     dtype: torch.dtype
     forward: Batches
     backward: Batches
@@ -39,16 +39,37 @@ class GradientSupport:
     coupled: bool = False
 
 
+class _Probes:
+    """The inputs at ∅, all, a half and its complement, built once for several calls."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator, self.coalitions = evaluator, _probe_coalitions(evaluator)
+        self._perturbed = evaluator.perturb(self.coalitions)
+
+    def inputs(self, start: int, stop: int) -> list[Tensor]:
+        """Copies, which the model may change in place."""
+        return [tensor[start:stop].clone() for tensor in self._perturbed]
+
+    def values(self, start: int, stop: int) -> Tensor:
+        return self.evaluator.read(self.evaluator.call_on(self.inputs(start, stop)), stop - start)
+
+
+@forward_mode()
 def probe_forward(evaluator: Evaluator, perturbations_per_eval: int | None) -> Behaviour:
-    coalitions = _probe_coalitions(evaluator)
-    output = evaluator.call(coalitions[1:2])
+    probes = _Probes(evaluator)
+    output = evaluator.call_on(probes.inputs(1, 2))
     evaluator.learn_layout(output)
     full = evaluator.read(output, 1)
-    empty, again = _values(evaluator, coalitions[:1]), _values(evaluator, coalitions[:1])
-    known = torch.cat([empty, full])
-    check_finite("output", known, coalitions[:2], evaluator)
-    half_precision = _uses_half_precision(evaluator)
-    noisy = evaluator.model.has_dropout or not _agree(again, empty, known, half_precision=False)
+    ends = torch.cat([probes.values(0, 1), full])
+    check_finite("output", ends, probes.coalitions, evaluator)
+    if perturbations_per_eval is None:
+        forward, backward, repeats = _choose_batches(probes, ends)
+    else:
+        forward = backward = Batches(perturbations_per_eval, automatic=False)
+        repeats = False
+    noisy = evaluator.model.has_dropout or not (
+        repeats or _agree(probes.values(0, 1), ends[:1], ends, half_precision=False)
+    )
     if noisy:
         warnings.warn(
             "The model has dropout in training mode, or gives different outputs for the same "
@@ -56,21 +77,14 @@ def probe_forward(evaluator: Evaluator, perturbations_per_eval: int | None) -> B
             "model.eval() unless that is intended.",
             stacklevel=2,
         )
-    if perturbations_per_eval is None:
-        forward, backward = _choose_batches(evaluator, coalitions, known, half_precision)
-    else:
-        forward = backward = Batches(perturbations_per_eval, automatic=False)
-    return Behaviour(noisy, half_precision, _value_dtype(known), forward, backward)
+    return Behaviour(ends, noisy, _value_dtype(ends), forward, backward)
 
 
 def _probe_coalitions(evaluator: Evaluator) -> Tensor:
     """∅, all, a half and its complement: (4, 1, n)."""
     half = torch.arange(len(evaluator.features), device=evaluator.device) % 2 == 0
-    return torch.stack([half & ~half, half | ~half, half, ~half])[:, None]
-
-
-def _values(evaluator: Evaluator, coalitions: Tensor) -> Tensor:
-    return evaluator.read(evaluator.call(coalitions), len(coalitions))
+    rest = ~half
+    return torch.stack([half & rest, half | rest, half, rest])[:, None]
 
 
 def _value_dtype(values: Tensor) -> torch.dtype:
@@ -78,53 +92,47 @@ def _value_dtype(values: Tensor) -> torch.dtype:
     return torch.float64 if is_wide and values.device.type != "mps" else torch.float32
 
 
-def _uses_half_precision(evaluator: Evaluator) -> bool:
-    kind = evaluator.device.type
-    return (
-        evaluator.output_dtype in HALF_DTYPES
-        or evaluator.model.has_half_weights
-        or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
-    )
-
-
 def _agree(first: Tensor, second: Tensor, seen: Tensor, *, half_precision: bool) -> bool:
     """Whether two results differ by no more than rounding does, given the values `seen`."""
     if torch.equal(first, second):
         return True
     first, second, seen = (tensor.to(_value_dtype(seen)) for tensor in (first, second, seen))
-    size, spread = seen.abs().amax(), (seen - seen[0]).abs().amax()
+    size, spread = float(seen.abs().amax()), float((seen - seen[0]).abs().amax())
     if half_precision:
         allowed = 0.03 * size
     else:  # CUDA convolutions round to TensorFloat-32 by default.
         allowed = 2e-6 * size + (4e-3 if seen.is_cuda else 5e-5) * spread
-    return bool((first - second).abs().amax() <= allowed)
+    return float((first - second).abs().amax()) <= allowed
 
 
-def _choose_batches(
-    evaluator: Evaluator, coalitions: Tensor, known: Tensor, half_precision: bool
-) -> tuple[Batches, Batches]:
+def _choose_batches(probes: _Probes, ends: Tensor) -> tuple[Batches, Batches, bool]:
+    """The forward and backward batches, and whether a stacked call repeated the separate ones."""
+    evaluator, half = probes.evaluator, probes.inputs(2, 3)
     with record_footprint(evaluator.inputs) as footprint:
-        output = evaluator.call(coalitions[2:3])
-    separate = torch.cat([known, evaluator.read(output, 1), _values(evaluator, coalitions[3:])])
-    check_finite("output", separate, coalitions, evaluator)
+        output = evaluator.call_on(half)
+    separate = torch.cat([ends, evaluator.read(output, 1), probes.values(3, 4)])
+    check_finite("output", separate, probes.coalitions, evaluator)
     forward, backward = (_batches(footprint, evaluator, backward) for backward in (False, True))
-    stacked = _stacked_values(evaluator, coalitions, forward)
-    if stacked is None or not _agree(stacked, separate, separate, half_precision=half_precision):
+    stacked = _stacked_values(probes, forward)
+    repeats = stacked is not None and _agree(stacked, separate, separate, half_precision=False)
+    if stacked is None or not (
+        repeats or _agree(stacked, separate, separate, half_precision=evaluator.half_precision)
+    ):
         forward.size = 1
     backward.size = min(backward.size, forward.size)
-    return forward, backward
+    return forward, backward, repeats
 
 
 def _batches(footprint: Footprint, evaluator: Evaluator, backward: bool) -> Batches:
     return Batches(fitting_size(footprint, evaluator.inputs, backward=backward), automatic=True)
 
 
-def _stacked_values(evaluator: Evaluator, coalitions: Tensor, batches: Batches) -> Tensor | None:
-    if batches.size == 1 or evaluator.output_shape[0] != len(evaluator.inputs[0]):
+def _stacked_values(probes: _Probes, batches: Batches) -> Tensor | None:
+    if batches.size == 1 or probes.evaluator.output_shape[0] != len(probes.evaluator.inputs[0]):
         return None
     parts: list[Tensor] = []
     try:
-        batches.run(4, lambda start, stop: parts.append(_values(evaluator, coalitions[start:stop])))
+        batches.run(4, lambda start, stop: parts.append(probes.values(start, stop)))
     except Exception:  # Whatever it is, the same coalitions have just worked one at a time.
         return None
     return torch.cat(parts)
@@ -195,8 +203,7 @@ def _is_coupled(evaluator: Evaluator, coalition: Tensor) -> bool:
 
 def check_finite(name: str, results: Tensor, coalitions: Tensor, evaluator: Evaluator) -> None:
     """Refuses results (K, ...) with NaN or infinity, and names the first such coalition."""
-    finite = results.isfinite()
-    if finite.all():
+    if math.isfinite(results.sum()) or (finite := results.isfinite()).all():  # A sum may overflow.
         return
     row, example = (~finite).nonzero()[0, :2].tolist()
     coalition = coalitions[row].expand(max(coalitions.shape[1], example + 1), -1)[example:]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..attr import AggregatedPositiveInteractions, InteractionShapleySampling
@@ -98,7 +99,7 @@ def explain_problem(
     forward: nn.Module = problem.forward
     # Single steps give Shapley values as forward differences, which need full precision.
     if gradient_model is not None and options.get("stride", 1) > 1:
-        forward = _ByPurpose(problem.forward, Scores(gradient_model, problem.against))
+        forward = _MixedPrecision(problem, gradient_model)
     explanation = METHODS[rule](forward).explain(**options)
     if explanation.shapley is None and shapley_samples:
         walks = {"estimator": "difference", "n_samples": shapley_samples, "stride": 1}
@@ -115,12 +116,16 @@ def explain_problem(
     )
 
 
-class _ByPurpose(nn.Module):
-    """One model for values, and another for gradients."""
+class _MixedPrecision(nn.Module):
+    """Half precision for gradients, and full precision for every value that is subtracted."""
 
-    def __init__(self, for_values: nn.Module, for_gradients: nn.Module) -> None:
+    def __init__(self, problem: Problem, half: nn.Module) -> None:
         super().__init__()
-        self.for_values, self.for_gradients = for_values, for_gradients
+        self.full_scores, self.half_scores = problem.forward, Scores(half, problem.against)
+        baselines = 0 if problem.baselines is None else problem.baselines
+        self.baseline = torch.zeros_like(problem.inputs) + baselines
 
     def forward(self, images: Tensor) -> Tensor:
-        return (self.for_gradients if images.requires_grad else self.for_values)(images)
+        # The pass that gives the baseline's slopes also gives the value that `solo` starts from.
+        is_slope = images.requires_grad and not torch.equal(images, self.baseline)
+        return (self.half_scores if is_slope else self.full_scores)(images)

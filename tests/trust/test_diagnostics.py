@@ -95,6 +95,14 @@ def test_layers_are_randomised_from_the_output_down_on_a_copy(model, x):
     assert not model._forward_pre_hooks and torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_copy_that_agrees_with_the_model_by_chance_is_not_held_against_the_method(seed, x):
+    one_factor = nn.Sequential(nn.Linear(60, 1), nn.Linear(1, 1))
+    assert check(IntegratedGradients, one_factor, x, seed=seed).passed
+    unsigned = method_of(lambda m, x, t: IntegratedGradients(m).attribute(x, target=t).abs())
+    assert not check(unsigned, one_factor, x, seed=seed).passed
+
+
 def test_the_other_class_is_the_median_one_unless_given():
     model, targets = nn.Linear(4, 6), []
     model.bias.data = torch.tensor([10.0, 50, 30, 60, 20, 40])

@@ -1,0 +1,138 @@
+"""The readers of --labels and --weights."""
+
+import argparse
+import copy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torchvision import models
+
+from captum_api.cli._image_labels import read_labels
+from captum_api.cli._image_models import load_classifier
+from captum_api.cli._image_weights import load_weights
+
+NAMES = ["tabby, tabby cat", "café", "3 bears"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tabby, tabby cat\ncafé\n3 bears",
+        "\ufefftabby, tabby cat \r\n\r\n café\r\n3\xa0bears\r\n\r\n",
+        'label\n"tabby, tabby cat",\n"café",\n"3 bears",\n,\n',
+        '"tabby, tabby cat", café, 3 bears',
+        "0 tabby, tabby cat\n1 café\n2 3 bears\n",
+        'id,name\n2,3 bears\n0,"tabby, tabby cat"\n1,café\n',
+        "name;index\ncafé;1\ntabby, tabby cat;0\n3 bears;2\n",
+        '["tabby, tabby cat", "café", "3 bears"]',
+        '{"id2label": {"1": "café", "0": "tabby, tabby cat", "2": "3 bears"}}',
+        '{"café": 1, "tabby, tabby cat": 0, "3 bears": 2}',
+        '{"0": ["n1", "tabby, tabby cat"], "1": ["n2", "café"], "2": ["n3", "3 bears"]}',
+    ],
+)
+def test_labels_as_people_write_them(text, tmp_path):
+    (tmp_path / "labels").write_bytes(text.encode())
+    assert read_labels(tmp_path / "labels") == NAMES
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["0", "1", "10", "2"], ["1 euro", "2 euro"], ["grade 0", "grade 1"], ["0 days", "7 days"]],
+)
+def test_numbers_in_names_are_not_indices(names, tmp_path):
+    (tmp_path / "labels").write_text("\n".join(names))
+    assert read_labels(tmp_path / "labels") == names
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("cat\ndog".encode("utf-16"), "UTF-8"),
+        ("café\ndog".encode("cp1252"), "UTF-8"),
+        (b'{"1": "cat", "2": "dog"}', "index 0"),
+        (b"0,cat\n2,dog", "index 1"),
+        (b'["cat", "dog"', "line 1"),
+    ],
+)
+def test_bad_labels_name_the_cause(content, cause, tmp_path):
+    (tmp_path / "labels").write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        read_labels(tmp_path / "labels")
+
+
+def network(n_classes=1000, width=4):
+    layers = nn.Conv2d(3, width, 1), nn.BatchNorm2d(width), nn.Flatten()
+    return nn.Sequential(*layers, nn.Linear(width, n_classes)).eval()
+
+
+def with_dropout(model):
+    return nn.Sequential(*model[:-1], nn.Sequential(nn.Dropout(), model[-1]))
+
+
+def training_checkpoint(model):
+    return {
+        "model": model.state_dict(),
+        "optimizer": {"state": {0: {"momentum_buffer": torch.ones(4)}}},
+        "args": argparse.Namespace(data=Path("data")),
+        "best": np.float64(0.9),
+    }
+
+
+CHECKPOINTS = {
+    "state_dict": lambda model: model.state_dict(),
+    "DataParallel": lambda model: {"state_dict": nn.DataParallel(model).state_dict()},
+    "compiled": lambda model: model.state_dict(prefix="_orig_mod."),
+    "Lightning": lambda model: {
+        "state_dict": {"loss.weight": torch.ones(3), **model.state_dict(prefix="net.")}
+    },
+    "training": training_checkpoint,
+    "half": lambda model: copy.deepcopy(model).half().state_dict(),
+    "dropout in the head": lambda model: with_dropout(model).state_dict(),
+}
+
+
+@pytest.mark.parametrize("name", [*CHECKPOINTS, "safetensors"])
+def test_checkpoints_as_people_save_them(name, tmp_path):
+    saved, loaded, path = network(3), network(), tmp_path / f"model.{name}"
+    if name == "safetensors":
+        save_file(saved.state_dict(), path)
+    else:
+        torch.save(CHECKPOINTS[name](saved), path)
+    load_weights(loaded, path)
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict(), rtol=1e-3, atol=1e-6)
+
+
+def test_of_two_models_the_plain_one_is_taken_with_a_warning(tmp_path):
+    saved, loaded = network(3), network()
+    torch.save({"ema": network(3).state_dict(), "model": saved.state_dict()}, tmp_path / "a")
+    with pytest.warns(UserWarning, match="2 models"):
+        load_weights(loaded, tmp_path / "a")
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (network(3), "pickled torch.nn"),
+        (network(3, width=5).state_dict(), "of another shape"),
+        (network(3)[:2].state_dict(), "2 missing, such as 3.weight"),
+        (network(3).append(nn.Linear(3, 3)).state_dict(), "2 unexpected"),
+        ([1, 2], "missing"),
+    ],
+)
+def test_wrong_checkpoints_name_the_cause(content, cause, tmp_path):
+    torch.save(content, tmp_path / "a")
+    with pytest.raises(ValueError, match=cause):
+        load_weights(network(), tmp_path / "a")
+
+
+@pytest.mark.parametrize("name", ["resnet18", "squeezenet1_1", "mobilenet_v3_small"])
+def test_torchvision_heads_are_sized_from_the_file(name, tmp_path):
+    saved, images = models.get_model(name, num_classes=3).eval(), torch.randn(1, 3, 32, 32)
+    torch.save(saved.state_dict(), tmp_path / "a")
+    loaded = load_classifier(f"torchvision:{name}", tmp_path / "a", None).model
+    assert torch.equal(loaded(images), saved(images))

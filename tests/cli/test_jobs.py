@@ -1,0 +1,75 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from captum_api.cli._jobs import Item, atomic, run_job
+
+ITEMS = [Item(name, name, name) for name in ("a", "b", "c")]
+
+
+def write(value, folder):
+    (folder / "value").write_text(value)
+    return "done"
+
+
+def results(out):
+    index = json.loads((out / "index.json").read_text())
+    return {name: (out / folder / "value").read_text() for name, folder in index["results"].items()}
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic(tmp_path / "file") as temporary:
+        temporary.write_text("half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@given(st.text(), st.text())
+def test_result_folders_are_safe_and_distinct(name, content):
+    folder = Item(name, content, None).folder
+    assert not set(folder) & set("/\\.:\0") and len(folder.encode()) < 255
+    others = Item(name + " ", content, None), Item(name, content + " ", None)
+    assert folder.lower() not in {other.folder.lower() for other in others}
+
+
+def test_failed_and_changed_items_are_done_again(tmp_path, capsys):
+    def fail_on_b(value, folder):
+        write(value, folder)
+        if value == "b":
+            raise ValueError("bad\x1b[2J\nitem")
+        return "done"
+
+    assert run_job(tmp_path, {}, ITEMS, fail_on_b) == 1
+    assert capsys.readouterr().err == "captum-api: failed: b: bad\\x1b[2J item\n"
+    assert results(tmp_path) == {"a": "a", "c": "c"}
+    finished = []
+    assert run_job(tmp_path, {}, [*ITEMS[:2], Item("c", "new", "new")], write, finished.extend) == 0
+    assert "2 explained, 1 already done, 0 failed" in capsys.readouterr().out
+    assert [(folder / "value").read_text() for folder in finished] == ["a", "b", "new"]
+
+
+def test_other_settings_are_refused_only_once_there_are_results(tmp_path):
+    run_job(tmp_path, {"seed": 0}, [], write)
+    run_job(tmp_path, {"seed": 1}, ITEMS[:1], write)
+    with pytest.raises(ValueError, match="seed was 1 and is now 2"):
+        run_job(tmp_path, {"seed": 2}, ITEMS, write)
+    assert results(tmp_path) == {"a": "a"}
+
+
+def test_a_job_of_format_1_is_resumed(tmp_path, capsys):
+    (tmp_path / "job.json").write_text('{"format_version": 1, "settings": {"grid": [2, 3]}}')
+    (tmp_path / "a-586c47673192").mkdir()
+    assert run_job(tmp_path, {"grid": (2, 3)}, ITEMS, write) == 0
+    assert "2 explained, 1 already done" in capsys.readouterr().out
+
+
+def test_two_jobs_cannot_share_a_folder(tmp_path):
+    def start_another(value, folder):
+        with pytest.raises(ValueError, match="another job"):
+            run_job(tmp_path, {}, ITEMS, write)
+        return write(value, folder)
+
+    assert run_job(tmp_path, {}, ITEMS[:1], start_another) == 0
