@@ -1,6 +1,8 @@
 """The ``captum-api`` command."""
 
 import argparse
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -18,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     The status is 0 on success, 1 if some inputs of a long job failed, and 2 after a mistake in
     the arguments or files, which is reported in one line on standard error.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every console can show every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: report("warning", message)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from captum_api.cli._arguments import add_out, positive_int
+from ._arguments import add_out, positive_int
 
 
 def add_parser(subparsers: Any) -> None:
@@ -96,7 +96,7 @@ def _add_estimation(group: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from captum_api.cli._causal_run import explain_table
+    from ._causal_run import explain_table
 
     explain_table(args)
     return 0

@@ -7,17 +7,16 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from captum_api._importance import importance
-from captum_api.causal import CausalGraph, StructuralCausalModel
-from captum_api.cli._jobs import atomic, write_json
-from captum_api.cli._terminal import printable
-from captum_api.explanation import Explanation
-from captum_api.visualization import plot_bars, plot_graph
-from captum_api.visualization._figure import new_figure
-from captum_api.visualization._graph import graph_size
-from captum_api.visualization._labels import literal
+from .._importance import importance
+from ..causal import CausalGraph, StructuralCausalModel
+from ..explanation import Explanation
+from ..visualization import plot_bars, plot_graph
+from ..visualization._figure import new_figure
+from ..visualization._graph import graph_size
+from ..visualization._labels import literal
+from ._output import json_rows, write_figure, write_json
+from ._terminal import printable
 
-FORMAT_VERSION = 1
 TOP = 12
 BARS_WIDTH = 5.5  # inches
 
@@ -50,8 +49,7 @@ def write_results(
     scm.save(args.out / "model.safetensors")
     explanation.save(args.out / "explanation.safetensors")
     write_json(args.out / "explanation.json", _record(args, scm, outcome, rows, explanation))
-    with atomic(args.out / "explanation.png") as temporary:
-        _picture(scm.graph, explanation, args.row).savefig(temporary, dpi=120)
+    write_figure(args.out / "explanation.png", _picture(scm.graph, explanation, args.row))
     print(f"\nWrote explanation.png, .json, .safetensors and the model to {printable(args.out)}")
 
 
@@ -96,10 +94,9 @@ def _record(
 ) -> dict[str, Any]:
     assert explanation.unexplained is not None
     n = explanation.values.shape[1]
-    features = _records(explanation.to_frame().drop(columns=["example", "feature_id"]))
+    features = json_rows(explanation.to_frame().drop(columns=["example", "feature_id"]))
     totals = {"row": rows, "output": explanation.output, "unexplained": explanation.unexplained}
     return {
-        "format_version": FORMAT_VERSION,
         "table": str(args.table),
         "edges": scm.graph.edges,
         "confounders": scm.graph.confounders,
@@ -113,15 +110,10 @@ def _record(
         "n_draws": args.n_draws,
         "seed": args.seed,
         "baseline_output": float(explanation.baseline_output[0]),
-        "fit": _records(scm.report.reset_index()),
-        "importance": _records(importance(explanation).reset_index()),
+        "fit": json_rows(scm.report.reset_index()),
+        "importance": json_rows(importance(explanation).reset_index()),
         "rows": [
             {**total, "features": features[i * n : (i + 1) * n]}
-            for i, total in enumerate(_records(pd.DataFrame(totals)))
+            for i, total in enumerate(json_rows(pd.DataFrame(totals)))
         ],
     }
-
-
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """The rows as dicts, with None for NaN."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")

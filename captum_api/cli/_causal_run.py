@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
-from captum_api.causal._columns import check_complete, describe
-from captum_api.causal._solving import make_plan
-from captum_api.cli._causal_report import print_fit, print_values, write_results
-from captum_api.cli._jobs import make_folder
-from captum_api.cli._tables import find_name, read_edges, read_table
-from captum_api.cli._terminal import printable
-from captum_api.estimators import Settings
+from ..causal import CausalGraph, DoShapley, StructuralCausalModel
+from ..causal._columns import check_complete, describe
+from ..causal._solving import make_plan
+from ..estimators import Settings
+from ._causal_report import print_fit, print_values, write_results
+from ._output import make_folder
+from ._tables import find_name, read_edges, read_table
+from ._terminal import printable
 
 
 def explain_table(args: Namespace) -> None:

@@ -1,7 +1,6 @@
 """One loaded classifier, and the files that it writes for each photograph."""
 
 import argparse
-import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -25,9 +24,9 @@ from ._arguments import pick_device
 from ._image_labels import read_labels
 from ._image_models import imagenet_names, load_classifier
 from ._image_studies import run_checks, write_comparison
+from ._output import json_rows, write_figure, write_json
 from ._terminal import printable
 
-FORMAT_VERSION = 1
 IMAGENET_CLASSES = 1000
 
 
@@ -76,9 +75,8 @@ class Explainer:
         )
         explanation = self._estimate(problem)
         explanation.save(out / "explanation.safetensors")
-        _jobs.write_json(out / "explanation.json", self._record(source, problem, explanation))
-        with _jobs.atomic(out / "explanation.png") as temporary:
-            plot_image(explanation).savefig(temporary, dpi=120)
+        write_json(out / "explanation.json", self._record(source, problem, explanation))
+        write_figure(out / "explanation.png", plot_image(explanation))
         show(_summary(source, problem, explanation, out))
         effort = {"seed": args.seed, "stride": args.stride, "shapley_samples": args.shapley_samples}
         for wanted, study in ((args.compare, write_comparison), (args.check, run_checks)):
@@ -119,7 +117,6 @@ class Explainer:
     def _record(self, source: str, problem: Problem, explanation: Explanation) -> dict[str, Any]:
         table = explanation.to_frame().drop(columns="example")
         return {
-            "format_version": FORMAT_VERSION,
             "photograph": source,
             "model": self.args.model,
             "target": problem.target,
@@ -133,10 +130,7 @@ class Explainer:
             "n_samples": explanation.n_samples,
             "n_evaluations": explanation.n_evaluations,
             "seed": self.args.seed,
-            "features": [
-                {key: _null_for_nan(value) for key, value in row.items()}
-                for row in table.to_dict("records")
-            ],
+            "features": json_rows(table),
         }
 
 
@@ -147,12 +141,8 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     # Older versions of PyTorch do not report the instruction sets.
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-
-
-def _null_for_nan(value: Any) -> Any:
-    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _headline(problem: Problem) -> str:

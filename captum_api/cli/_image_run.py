@@ -9,6 +9,7 @@ from typing import Any
 from ..vision._photograph import load_photograph
 from . import _jobs
 from ._image_explainer import Explainer
+from ._output import make_folder
 from ._terminal import printable
 
 # HEIC files are listed, so that they are reported and not passed over.
@@ -36,14 +37,14 @@ def _explain_one(args: argparse.Namespace) -> int:
         from skimage.data import chelsea
 
         source, photograph = "chelsea", load_photograph(chelsea())
-    _jobs.make_folder(args.out)
+    make_folder(args.out)
     Explainer(args).explain(source, photograph, args.out, show=_print_lines)
     return 0
 
 
 def _explain_many(args: argparse.Namespace) -> int:
     items = [_item(name, path) for name, path in _list_photographs(args.photographs, args.out)]
-    _jobs.make_folder(args.out)
+    make_folder(args.out)
     explainer = Explainer(args)
 
     def work(path: Path, folder: Path) -> str:

@@ -13,9 +13,9 @@ from ..explanation import Explanation
 from ..vision._defaults import SHAPLEY_WALKS, with_defaults
 from ..vision._problem import Problem
 from . import _jobs
+from ._output import write_figure, write_json
 from ._terminal import printable
 
-FORMAT_VERSION = 1
 # Where the map was exact, so that it sets no budget for the methods that sample.
 WALKS_BESIDE_EXACT = 8
 STAGES = 2
@@ -43,12 +43,11 @@ def write_comparison(
         estimator=explanation.estimator,
     )
     rows = json.loads(comparison.table.to_json(orient="index"))
-    record = {"format_version": FORMAT_VERSION, "methods": rows, "notes": comparison.notes}
-    _jobs.write_json(out / "comparison.json", record)
+    record = {"methods": rows, "notes": comparison.notes}
+    write_json(out / "comparison.json", record)
     figures = {"maps": comparison.plot_maps(problem.image), "curves": comparison.plot_curves()}
     for name, figure in figures.items():
-        with _jobs.atomic(out / f"comparison_{name}.png") as temporary:
-            figure.savefig(temporary, dpi=120)
+        write_figure(out / f"comparison_{name}.png", figure)
     written = printable(out / "comparison_maps.png")
     return (
         f"\n{comparison}\nRandom and Centre never saw the model: a useful map beats them.\n"
@@ -76,7 +75,7 @@ def run_checks(
         for name, method in methods.items()
     }
     records = {name: _record(report) for name, report in reports.items()}
-    _jobs.write_json(out / "checks.json", {"format_version": FORMAT_VERSION, "maps": records})
+    write_json(out / "checks.json", {"maps": records})
     lines = [f"\nThe {name} map. {report}" for name, report in reports.items()]
     if any(report.findings["seed"].status != "pass" for report in reports.values()):
         lines.append("\nHere n_samples is --n-samples or --shapley-samples; --grid sets features.")

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 Weights = dict[str, Tensor]
 
 # Plain data that checkpoints hold beside the weights: the script's arguments, and NumPy scores.
-HARMLESS = [
+HARMLESS: list[Any] = [
     argparse.Namespace,
     type(Path()),
     np.dtype,

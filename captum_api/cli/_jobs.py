@@ -21,9 +21,9 @@ from typing import Any, Generic, TypeVar
 import torch.distributed as dist
 from filelock import FileLock, Timeout
 
+from ._output import FORMAT_VERSION, make_folder, write_json
 from ._terminal import printable, report
 
-FORMAT_VERSION = 1
 SETTINGS, INDEX, PARTIAL, LOCK = "job.json", "index.json", ".partial", ".lock"
 
 T = TypeVar("T")
@@ -95,42 +95,6 @@ def fingerprint(path: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def make_folder(out: Path) -> None:
-    """Create ``--out``, so that a bad one is found before the work and not after it."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ValueError(f"--out {out} cannot be made a folder: {error.strerror}.") from error
-    if not os.access(out, os.W_OK):
-        raise ValueError(f"--out {out} is not writable; choose another folder.")
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A temporary path with the same suffix, which becomes ``path`` if the block succeeds."""
-    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    try:
-        yield temporary
-        _flush(temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
-
-
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
-
-
-def _flush(path: Path) -> None:
-    with path.open("rb+") as stream:
-        os.fsync(stream.fileno())
-
-
 def _start(
     out: Path, settings: Mapping[str, Any], items: Sequence[Item], held: ExitStack
 ) -> list[int]:
@@ -179,8 +143,6 @@ def _work_through(
         partial.mkdir(parents=True)
         try:
             line = work(item.value, partial)
-            for file in filter(Path.is_file, partial.iterdir()):
-                _flush(file)
             partial.rename(out / item.folder)
         except (ValueError, OSError) as error:
             failures[item.name] = printable(error)
@@ -200,9 +162,7 @@ def _conclude(
     shutil.rmtree(out / PARTIAL, ignore_errors=True)
     finished = [item for item in items if item.name not in failures]
     results = {item.name: item.folder for item in finished}
-    write_json(
-        out / INDEX, {"format_version": FORMAT_VERSION, "results": results, "failed": failures}
-    )
+    write_json(out / INDEX, {"results": results, "failed": failures})
     if finish and finished:
         finish([out / item.folder for item in finished])
     print(

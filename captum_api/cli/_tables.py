@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from captum_api.cli._cells import to_values
+from ._cells import to_values
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 30  # lines, for a title above the header

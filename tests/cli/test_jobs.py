@@ -1,10 +1,12 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captum_api.cli._jobs import Item, atomic, run_job
+from captum_api.cli._jobs import Item, run_job
 
 ITEMS = [Item(name, name, name) for name in ("a", "b", "c")]
 
@@ -17,14 +19,6 @@ def write(value, folder):
 def results(out):
     index = json.loads((out / "index.json").read_text())
     return {name: (out / folder / "value").read_text() for name, folder in index["results"].items()}
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    (tmp_path / "file").write_text("old")
-    with pytest.raises(KeyboardInterrupt), atomic(tmp_path / "file") as temporary:
-        temporary.write_text("half")
-        raise KeyboardInterrupt
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 @given(st.text(), st.text())
@@ -73,3 +67,8 @@ def test_two_jobs_cannot_share_a_folder(tmp_path):
         return write(value, folder)
 
     assert run_job(tmp_path, {}, ITEMS[:1], start_another) == 0
+
+
+def test_help_needs_no_heavy_import():
+    code = "import sys, captum_api.cli; print({'torch', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
