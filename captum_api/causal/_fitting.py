@@ -39,7 +39,8 @@ def fit_mechanisms(
     rows = torch.randperm(len(data[graph.variables[0]]), generator=generator)
     n_held_out = min(len(rows) // 5, MAX_HELD_OUT)
     training, held_out = rows[n_held_out:], rows[:n_held_out]
-    mechanisms, report = {}, {}
+    mechanisms: Mechanisms = {}
+    report: dict[Name, Record] = {}
     bar = tqdm(total=len(data), desc="Fitting", unit="variable", disable=not show_progress)
     with bar:
         for district in _districts(graph, data, generator):

@@ -29,7 +29,7 @@ class Meter:
             self._bar = tqdm(total=planned, desc=description, unit=" coalitions", file=sys.stderr)
 
     def arange(self, *bounds: int) -> Tensor:
-        return torch.arange(*bounds, device=self.device)  # type: ignore[call-overload]
+        return torch.arange(*bounds, device=self.device)
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(*shape, self.n_games, dtype=self.dtype, device=self.device)

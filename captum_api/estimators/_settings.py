@@ -32,8 +32,9 @@ class Settings:
         check_choice("rule", self.rule, ("api", "shapley"))
         check_choice("estimator", self.estimator, ESTIMATORS)
         check_choice("sampler", self.sampler, ("latin", "iid"))
-        if isinstance(self.max_evaluations, float) and self.max_evaluations.is_integer():
-            object.__setattr__(self, "max_evaluations", int(self.max_evaluations))  # As in 1e7.
+        budget: object = self.max_evaluations
+        if isinstance(budget, float) and budget.is_integer():  # As in 1e7.
+            object.__setattr__(self, "max_evaluations", int(budget))
         for name in ("n_samples", "stride", "max_evaluations"):
             object.__setattr__(self, name, check_count(name, getattr(self, name)))
         self._check_stride()

@@ -15,7 +15,9 @@ def default_options(
     options = {"estimator": "auto", **options}
     stride = options.get("stride")
     is_long = rule == "api" and n_features > MAX_DIFFERENCE_FEATURES
-    if options["estimator"] == "auto" and (is_long or (isinstance(stride, Real) and stride > 1)):
+    if options["estimator"] == "auto" and (
+        is_long or (isinstance(stride, Real) and float(stride) > 1)
+    ):
         options["estimator"] = "gradient"
         if not options.get("pairs"):
             options.setdefault("stride", -(-n_features // COARSE_STEPS))

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from captum_api.attr import AggregatedPositiveInteractions, InteractionShapleySampling
-from captum_api.explanation import Explanation
-
+from ..attr import AggregatedPositiveInteractions, InteractionShapleySampling
+from ..explanation import Explanation
 from ._classifier import (
     TextClassifier,
     absent_token,

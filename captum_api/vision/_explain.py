@@ -102,10 +102,13 @@ def explain_problem(
         forward = _MixedPrecision(problem, gradient_model)
     explanation = METHODS[rule](forward).explain(**options)
     if explanation.shapley is None and shapley_samples:
-        walks = {"estimator": "difference", "n_samples": shapley_samples, "stride": 1}
-        shapley = InteractionShapleySampling(problem.forward).explain(
-            **options | walks | {"tolerance": None}
-        )
+        walks: dict[str, Any] = {
+            "estimator": "difference",
+            "n_samples": shapley_samples,
+            "stride": 1,
+        }
+        options |= {**walks, "tolerance": None}
+        shapley = InteractionShapleySampling(problem.forward).explain(**options)
         n_evaluations = explanation.n_evaluations + shapley.n_evaluations
         explanation = replace(explanation, shapley=shapley.values, n_evaluations=n_evaluations)
     return replace(

@@ -31,7 +31,7 @@ def preprocess_image(image: Any, preprocess: Callable[..., Any], model: nn.Modul
             f"got {type(preprocess).__name__}."
         )
     image = _checked_tensor(image) if isinstance(image, Tensor) else load_photograph(image)
-    images = [image, *(_swatch(image, colour) for colour in SWATCHES)]
+    images: list[Any] = [image, *(_swatch(image, colour) for colour in SWATCHES)]
     if isinstance(image, Image.Image) and _takes_grey(model):
         images = [picture.convert("L") for picture in images]
     inputs, *swatches = (_apply(preprocess, picture) for picture in images)

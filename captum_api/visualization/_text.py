@@ -77,9 +77,9 @@ def text_record(
     return visualization.VisualizationDataRecord(
         word_attributions=_relative(values),
         pred_prob=probability,
-        pred_class=label,  # type: ignore[arg-type]
-        true_class=escape(str(true_label)),  # type: ignore[arg-type]
-        attr_class=label,  # type: ignore[arg-type]
+        pred_class=label,
+        true_class=escape(str(true_label)),
+        attr_class=label,
         attr_score=float(values.sum()),
         raw_input_ids=[escape(name) for name in explanation.feature_names or []],
         convergence_score=float(values.sum()) - float(gap),

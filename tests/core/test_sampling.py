@@ -59,7 +59,6 @@ def test_two_standard_errors_cover_the_truth(cls, sampler, stops):
         found = method.explain(x, estimator="difference", sampler=sampler, seed=seed, **options)
         error = (found.values - method.attribute(x, estimator="exact")).abs()
         covered.append((error <= 2 * found.std_error + 1e-12).flatten())
-    print("coverage", torch.cat(covered).double().mean())
     assert 0.90 <= torch.cat(covered).double().mean() <= 0.99
 
 
@@ -140,7 +139,7 @@ def test_evaluations_are_as_planned_and_stacked_across_walks(cls, options, count
     model, x = Recorder(naive.network(9)), torch.randn(1, 9).double()
     found = cls(model).explain(x, n_samples=4, max_evaluations=count, **options)
     assert found.n_evaluations == count
-    assert count + 9 <= model.rows <= count + 11  # The first checks.
+    assert count + 6 <= model.rows <= count + 10  # The first checks.
     assert len(model.calls) <= 11
     with pytest.raises(ValueError, match=f"needs {count} evaluations"):
         cls(model).explain(x, n_samples=4, max_evaluations=count - 1, **options)

@@ -1,0 +1,121 @@
+import json
+import os
+from dataclasses import fields, replace
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import naive
+from captum_api import AggregatedPositiveInteractions, Explanation, InteractionShapleySampling
+
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "explanation_v1.safetensors"
+
+
+def assert_same(found, expected):
+    if isinstance(expected, torch.Tensor):
+        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    elif isinstance(expected, tuple | list):
+        assert type(found) is type(expected)
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert found == expected
+
+
+def max_game(**options):
+    return AggregatedPositiveInteractions(naive.max_game).explain(torch.ones(1, 8), **options)
+
+
+def grid_model(x, y):
+    return (x.sum(1) * y.flatten(1).sum(1))[:, None, None] * torch.arange(6.0).view(2, 3)
+
+
+@pytest.mark.parametrize("target", [None, (1, 2), (..., 0), (slice(0, 2), 1), [(0, 1), (1, 1)]])
+def test_every_field_survives_the_file(target, tmp_path):
+    inputs = (torch.randn(2, 3), torch.randn(2, 2, 2))
+    masks = (torch.tensor([[7, -1, 10**9]]), torch.tensor([[[7], [3]]]))
+    saved = InteractionShapleySampling(grid_model).explain(
+        inputs,
+        target=target,
+        feature_mask=masks,
+        estimator="difference",
+        n_samples=1,
+        pairs=True,
+        feature_names=["<b>", "é 猫", "$x$\n"],
+    )
+    saved.save(tmp_path / "file")
+    loaded = Explanation.load(tmp_path / "file")
+    for field in fields(Explanation):
+        assert_same(getattr(loaded, field.name), getattr(saved, field.name))
+    assert_same(loaded.to_attribution(), saved.to_attribution())
+
+
+def test_format_version_1_opens_whole():
+    loaded = Explanation.load(VERSION_1)
+    assert loaded.values.tolist() == [[1, 1, 1, 4, 6, 6, 6, 7]]
+    assert loaded.shapley.tolist() == [[0.25, 0.25, 0.25, 3.25, 1.5, 1.5, 1.5, 2.5]]
+    assert_same(loaded.negative_pairs, max_game(pairs=True).negative_pairs)
+    assert (loaded.rule, loaded.estimator, loaded.n_evaluations) == ("api", "exact", 256)
+    assert (loaded.target, loaded.target_name) == ((slice(0, 1), ...), "é")
+    assert (loaded.feature_names, loaded.texts) == (list("abcdefgh"), ["abcdefgh"])
+    assert (loaded.probability, loaded.unexplained.tolist()) == (0.5, [0.25])
+    assert loaded.spans[-1].tolist() == [0, 7, 8]
+    assert loaded.image.flatten().tolist() == list(range(12))
+    assert loaded.to_attribution().shape == (1, 8)
+
+
+@pytest.mark.parametrize("keep", [0, 5, 100, -3])
+def test_a_cut_file_is_named_as_damaged(keep, tmp_path):
+    (tmp_path / "cut").write_bytes(VERSION_1.read_bytes()[:keep])
+    with pytest.raises(ValueError, match="cut is damaged"):
+        Explanation.load(tmp_path / "cut")
+
+
+def test_files_of_other_programs_are_refused(tmp_path):
+    torch.save({"values": torch.ones(2)}, tmp_path / "pickle")
+    safetensors.torch.save_file({"values": torch.ones(2)}, tmp_path / "weights")
+    for name in ("pickle", "weights"):
+        with pytest.raises(ValueError, match="not written by Explanation"):
+            Explanation.load(tmp_path / name)
+    with pytest.raises(FileNotFoundError):
+        Explanation.load(tmp_path / "absent")
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    header = {"format": "captum_api.Explanation", "version": "99", "fields": json.dumps({})}
+    safetensors.torch.save_file({}, tmp_path / "later", header)
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
+        Explanation.load(tmp_path / "later")
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_a_failed_save_leaves_the_old_file(failure, tmp_path, monkeypatch):
+    def fail(_):
+        raise failure
+
+    old = max_game()
+    old.save(tmp_path / "file")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        replace(old, values=-old.values).save(tmp_path / "file")
+    assert os.listdir(tmp_path) == ["file"]
+    assert_same(Explanation.load(tmp_path / "file").values, old.values)
+
+
+def test_the_table_has_a_row_for_each_example_output_and_feature():
+    weights, x = torch.tensor([[1.0, 2], [3, 4]]), torch.tensor([[1.0, 10], [100, 1000]])
+    table = (
+        InteractionShapleySampling(lambda x: x @ weights)
+        .explain(x, feature_mask=torch.tensor([[5, 9]]), feature_names=["a", "b"])
+        .to_frame()
+    )
+    assert table["value"].tolist() == [1, 30, 2, 40, 100, 3000, 200, 4000]
+    assert table.iloc[6, :4].tolist() == [1, 1, 5, "a"]
+
+
+def test_printing_shows_what_ran_and_the_top_features():
+    lines = repr(max_game(feature_names=[*"abcdefg", "\x1b[31m"])).splitlines()
+    assert "estimator='exact', n_samples=0, n_evaluations=256" in lines[0]
+    assert lines[2].split() == [r"'\x1b[31m'", "+7"]
