@@ -11,7 +11,6 @@ import argparse
 import json
 import multiprocessing
 import resource
-import time
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
 from captum_api.estimators import Settings, estimate
 from causal_peers import UncachedGame, dowhy_explain, dowhy_fit
 from causal_systems import chain, nonlinear, random_equations, random_graph
+from saved_results import timed
 
 RESULTS = Path(__file__).parent / "results" / "causal"
 
@@ -34,12 +34,6 @@ def kept(measure, *case):
     if not path.exists():
         path.write_text(json.dumps(measure(*case)))
     return json.loads(path.read_text())
-
-
-def timed(function, *args, **kwargs):
-    start = time.process_time()
-    result = function(*args, **kwargs)
-    return result, time.process_time() - start
 
 
 def relative_error(values, truth):

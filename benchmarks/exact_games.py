@@ -14,10 +14,10 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from photographs import list_photographs, load_photograph, load_resnet, predicted_class
 from torch import Tensor, nn
 
 from captum_api import fast_copy
+from photographs import list_photographs, load_photograph, load_resnet, predicted_class
 
 CACHE = Path(__file__).parent / "results" / "tables"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -44,7 +44,9 @@ class ExactGame:
         weights = table.new_tensor([1 / (self.n * math.comb(self.n - 1, s)) for s in range(self.n)])
         absent = [rows[bits[:, i] == 0] for i in range(self.n)]
         gains = [table[r + 2**i] - table[r] for i, r in enumerate(absent)]
-        return torch.stack([weights[bits[r].sum(1)] @ g for r, g in zip(absent, gains, strict=True)])
+        return torch.stack(
+            [weights[bits[r].sum(1)] @ g for r, g in zip(absent, gains, strict=True)]
+        )
 
 
 def in_batches(function: Callable[[Tensor], Tensor], size: int) -> Callable[[Tensor], Tensor]:

@@ -23,6 +23,10 @@ def list_photographs(data: Path) -> list[Path]:
 
 
 def load_photograph(path: Path, size: int) -> Tensor:
+    return normalised_crop(Image.open(path), size)
+
+
+def normalised_crop(photograph: Image.Image, size: int) -> Tensor:
     """The normalised centre crop, of shape (1, 3, size, size)."""
     preprocess = transforms.Compose(
         [
@@ -32,7 +36,7 @@ def load_photograph(path: Path, size: int) -> Tensor:
             transforms.Normalize(MEAN, STD),
         ]
     )
-    return preprocess(Image.open(path).convert("RGB"))[None]
+    return preprocess(photograph.convert("RGB"))[None]
 
 
 @torch.no_grad()

@@ -13,7 +13,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from captum_api.cli._terminal import silence_libraries
 from captum_api.cli._text import DEFAULT_MODEL
 from captum_api.text import explain_text
 from captum_api.text._features import encode
+from saved_results import timed
 
 RESULTS = Path(__file__).parent / "results" / "text"
 FIGURE_3 = {
@@ -114,11 +114,6 @@ class Sentence:
         words = self.mask >= 0
         totals = torch.zeros(int(self.mask.max()) + 1)
         return totals.index_add(0, self.mask[words], by_token[words].float())[None]
-
-
-def timed(work):
-    start = time.process_time()
-    return work(), time.process_time() - start
 
 
 def rank_correlation(first, second) -> float:

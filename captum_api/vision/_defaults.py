@@ -2,8 +2,10 @@
 
 from typing import Any
 
-STEPS_PER_WALK = 10
-COARSE_WALKS = 24
+# The best map in a given time has about 20 steps a walk: see docs/speed.md.
+STEPS_PER_WALK = 20
+COARSE_WALKS = 8
+FEW_FEATURES = 10
 MAX_WALKS_WITH_TOLERANCE = 200
 SHAPLEY_WALKS = 2
 
@@ -12,8 +14,9 @@ def with_defaults(options: dict[str, Any], n_features: int, rule: str) -> dict[s
     """``options`` for ``explain``, with coarse walks where they apply."""
     defaults: dict[str, Any] = {}
     may_use_gradient = rule == "api" and options.get("estimator", "auto") in ("auto", "gradient")
-    if may_use_gradient and not options.get("pairs") and n_features > STEPS_PER_WALK:
-        defaults = {"stride": round(n_features / STEPS_PER_WALK), "n_samples": COARSE_WALKS}
+    if may_use_gradient and not options.get("pairs") and n_features > FEW_FEATURES:
+        stride = max(1, round(n_features / STEPS_PER_WALK))
+        defaults = {"stride": stride, "n_samples": COARSE_WALKS}
     if options.get("tolerance") is not None:
         defaults["n_samples"] = MAX_WALKS_WITH_TOLERANCE
     return defaults | options

@@ -47,6 +47,7 @@ def plot_bars(
     height = ROW_HEIGHT / lanes
     y = np.arange(len(shown)) - (lanes - 1) * height / 2
     figure, ax = figure_and_axes(ax, 7, 1.3 + len(shown) * (0.16 + 0.1 * lanes))
+    ax.use_sticky_edges = False
 
     colours = np.where(rows["values"] < 0, BLUE, RED) if lanes == 1 else RED
     ax.barh(y, rows["values"], height, color=colours, label=name)
@@ -65,7 +66,6 @@ def plot_bars(
     ax.set_xlabel(name + " ± 2 standard errors" * bool(errors.any()))
     ax.set_title(_title(explanation, len(shown)), fontsize="medium")
     ax.axvline(0, color="k", lw=0.8)
-    ax.use_sticky_edges = False
     ax.spines[["top", "right"]].set_visible(False)
     return figure
 

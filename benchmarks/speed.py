@@ -1,0 +1,158 @@
+"""Speed and memory, each beside its peer in the same run.
+
+    python benchmarks/speed.py DATA [SECTION ...]
+
+Times are CPU seconds on one thread. Results are saved as they come; delete benchmarks/results to
+measure again.
+"""
+
+import argparse
+import statistics
+import time
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+from captum.attr import ShapleyValueSampling
+from torch import Tensor, nn
+
+import scaling
+import time_to_map
+from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, fast_copy
+from photographs import list_photographs, load_resnet
+from reference_maps import SETTINGS, Reference
+from saved_results import remember, show, timed
+
+IN_A_ROW = 5
+
+
+def against_captum(width: int, batch: int, repeats: int) -> dict[str, float]:
+    torch.manual_seed(0)
+    layers = [nn.Linear(30, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
+    model, x = nn.Sequential(*layers, nn.Linear(width, 2)).eval(), torch.randn(batch, 30)
+    ours = partial(InteractionShapleySampling(model).attribute, target=1)
+    captum = partial(ShapleyValueSampling(model).attribute, x, target=1)
+    methods = {size: partial(captum, perturbations_per_eval=size) for size in (1, 5, 10, 15, 30)}
+    methods["ours"] = partial(ours, x)
+    # The methods take turns, each with a few calls in a row, as in a loop over examples.
+    calls = {name: [] for name in methods}
+    for _ in range(repeats):
+        for name, run in methods.items():
+            calls[name] += [timed(run) for _ in range(IN_A_ROW)]
+    seconds = {name: statistics.median(s for _, s in calls[name]) for name in methods}
+    first = {name: statistics.median(s for _, s in calls[name][::IN_A_ROW]) for name in methods}
+    best = min(set(methods) - {"ours"}, key=seconds.get)
+    truth = ours(x[:1], n_samples=2000)[0]
+
+    def error(name: object) -> float:
+        found = torch.stack([values[0] for values, _ in calls[name]])
+        return ((found - truth).square().mean() / truth.square().mean()).sqrt().item()
+
+    return {
+        "Captum ms": 1000 * seconds[best],
+        "its best batch": best,
+        "our ms": 1000 * seconds["ours"],
+        "times faster": seconds[best] / seconds["ours"],
+        "on a first call": first[best] / first["ours"],
+        "Captum error": error(best),
+        "our error": error("ours"),
+    }
+
+
+def tabular(_: Path) -> None:
+    rows = {
+        f"30-{w}-{w}-2, batch {b}": partial(against_captum, w, b, repeats)
+        for w, b, repeats in [(64, 1, 21), (2048, 1, 1), (64, 32, 5)]
+    }
+    found = {name: remember("tabular", name, job) for name, job in rows.items()}
+    show("InteractionShapleySampling and ShapleyValueSampling, 25 walks", pd.DataFrame(found).T)
+
+
+def input_gradient(model: nn.Module, reference: Reference, size: int) -> Tensor:
+    images = reference.image.repeat(size, 1, 1, 1).requires_grad_()
+    return torch.autograd.grad(model(images)[:, reference.target].sum(), images)[0]
+
+
+def gradient_times(reference: Reference, sizes: list[int], compiles: bool) -> dict[str, float]:
+    """Milliseconds for one gradient, as each step of the tuned path is added."""
+    model, usual = reference.model, sizes[len(sizes) // 2]
+    fast = fast_copy(model, reference.image)
+    on_inputs = partial(input_gradient, reference=reference)
+    runs = {
+        "the paper's .backward(), batch 60": (
+            60,
+            partial(time_to_map.paper_walk, model, reference, 60),
+        ),
+        f"gradient for the inputs alone, batch {usual}": (
+            usual,
+            partial(on_inputs, model, size=usual),
+        ),
+        **{
+            f"fast_copy, batch {size}": (size, partial(on_inputs, fast, size=size))
+            for size in sizes
+        },
+    }
+    if compiles:
+        half = fast_copy(model, reference.image, dtype=torch.bfloat16)
+        runs["fast_copy in bfloat16, batch 1"] = (1, partial(on_inputs, half, size=1))
+        compiled = partial(on_inputs, torch.compile(fast), size=usual)
+        runs[f"fast_copy and torch.compile, batch {usual}"] = (usual, compiled)
+    rounds = [{name: timed(run)[1] / size for name, (size, run) in runs.items()} for _ in range(3)]
+    return {name: 1000 * min(r[name] for r in rounds) for name in runs}
+
+
+def gradients(data: Path) -> None:
+    name = "resnet18"
+    reference = Reference(SETTINGS[name], load_resnet(name), list_photographs(data)[10])
+    found = remember("gradients", name, lambda: gradient_times(reference, [1, 4, 19, 32, 60], True))
+    show("Milliseconds for one gradient: ResNet-18, 160 px", pd.Series(found).to_frame("ms"))
+
+
+def share_outside_the_model(reference: Reference, **options) -> float:
+    """Clocks the model's forward passes, and its backward passes from its output to its input."""
+    fast, inside = fast_copy(reference.model, reference.image), 0.0
+
+    def clock(sign: int, _: object = None) -> None:
+        nonlocal inside
+        inside += sign * time.process_time()
+
+    def model(images: Tensor) -> Tensor:
+        clock(-1)
+        logits = fast(images)
+        clock(+1)
+        if images.requires_grad:
+            logits.register_hook(partial(clock, -1))
+            images.register_hook(partial(clock, +1))
+        return logits
+
+    attribute = partial(AggregatedPositiveInteractions(model).attribute, **options)
+    _, total = timed(lambda: attribute(reference.image, 0, reference.target, None, reference.mask))
+    return 1 - inside / total
+
+
+def overhead(data: Path) -> None:
+    reference = Reference(SETTINGS["resnet18"], load_resnet("resnet18"), list_photographs(data)[1])
+    job = partial(share_outside_the_model, reference, stride=5, n_samples=8)
+    print(f"\nTime outside the model on ResNet-18: {remember('overhead', 'resnet18', job):.2%}")
+
+
+SECTIONS = {
+    "tabular": tabular,
+    "gradients": gradients,
+    "overhead": overhead,
+    "resnet18": partial(time_to_map.report, "resnet18"),
+    "resnet50": partial(time_to_map.report, "resnet50"),
+    "memory": scaling.resnet50_memory,
+    "scaling": scaling.tenfold,
+    "ranks": scaling.two_ranks,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="a folder with images/*.JPEG")
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; the default is all")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    for section in args.sections or SECTIONS:
+        SECTIONS[section](args.data)
