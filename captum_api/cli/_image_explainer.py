@@ -14,7 +14,7 @@ from torch import Tensor
 from ..acceleration import fast_copy
 from ..explanation import Explanation
 from ..vision._classes import find_class, name_classes
-from ..vision._defaults import SHAPLEY_WALKS
+from ..vision._defaults import SHAPLEY_WALKS, default_stride
 from ..vision._explain import explain_problem
 from ..vision._preprocessing import preprocess_image
 from ..vision._problem import Problem, Scores, prepare
@@ -78,6 +78,10 @@ class Explainer:
         write_json(out / "explanation.json", self._record(source, problem, explanation))
         write_figure(out / "explanation.png", plot_image(explanation))
         show(_summary(source, problem, explanation, out))
+        if not args.shapley_samples and (args.stride or default_stride(problem.n_features)) > 1:
+            show(f"The Shapley map is rough, from {SHAPLEY_WALKS} walks; raise --shapley-samples.")
+        if not args.check:
+            show("An API map can mark the object whatever the class; --check tests for that.")
         effort = {"seed": args.seed, "stride": args.stride, "shapley_samples": args.shapley_samples}
         for wanted, study in ((args.compare, write_comparison), (args.check, run_checks)):
             if wanted:

@@ -10,7 +10,7 @@ from ..attr import AggregatedPositiveInteractions, InteractionShapleySampling
 from ..comparison import METHODS, Method, compare
 from ..diagnostics import Report, check
 from ..explanation import Explanation
-from ..vision._defaults import SHAPLEY_WALKS, with_defaults
+from ..vision._defaults import SHAPLEY_WALKS, default_stride
 from ..vision._problem import Problem
 from . import _jobs
 from ._output import write_figure, write_json
@@ -86,7 +86,7 @@ def _effort(
     problem: Problem, explanation: Explanation, stride: int | None, shapley_samples: int | None
 ) -> tuple[dict[str, Any], int]:
     """The options that gave the API map, and the walks that gave the Shapley map."""
-    stride = stride or with_defaults({}, problem.n_features, "api").get("stride", 1)
+    stride = stride or default_stride(problem.n_features)
     walks = explanation.n_samples or WALKS_BESIDE_EXACT
     api = {"estimator": explanation.estimator, "n_samples": walks, "stride": stride}
     return api, walks if stride == 1 else shapley_samples or SHAPLEY_WALKS

@@ -1,0 +1,71 @@
+"""The code that the manual shows runs as it stands."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(sources):
+    names = {}
+    for source in sources:
+        exec(source, names)
+    return names
+
+
+def run_page(path):
+    text = (ROOT / path).read_text(encoding="utf-8")
+    return run(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+
+
+def run_tutorial(name):
+    cells = json.loads((ROOT / "tutorials" / f"{name}.ipynb").read_bytes())["cells"]
+    return run("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_readme():
+    names = run_page("README.md")
+    assert names["shapley"].tolist() == [[0.5, 0.5]]
+    assert names["api"].tolist() == [[1, 1]]
+    assert "cat" in names["explanation"].target_name
+    assert Path("why.png").stat().st_size > 10_000
+
+
+def test_interface_page():
+    names = run_page("docs/interface.md")
+    assert torch.equal(names["loaded"].values, names["explanation"].values)
+
+
+def test_causal_page():
+    values = run_page("docs/causal.md")["explanation"].values
+    assert values[0].tolist() == pytest.approx([3, 9], rel=0.1)
+
+
+def test_games_tutorial():
+    names = run_tutorial("games")
+    assert names["maxima"].values.tolist() == [[1, 1, 1, 4, 6, 6, 6, 7]]
+    expected = [4.9909, 4.9753, 3.8080, 0.2498]
+    assert names["sigmoids"].values[0].tolist() == pytest.approx(expected, abs=1e-4)
+    assert "cat" in names["photograph"].target_name
+
+
+def test_moving_tutorial():
+    errors = run_tutorial("from_shapley_value_sampling")["errors"]
+    assert errors["InteractionShapleySampling"] < errors["ShapleyValueSampling"]
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tutorials").glob("*.ipynb")), ids=lambda p: p.stem)
+def test_tutorials_are_stored_with_their_results(path):
+    cells = json.loads(path.read_bytes())["cells"]
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    assert any({"image/png", "text/html"} & set(output.get("data", ())) for output in outputs)
+    assert not [o for o in outputs if o["output_type"] == "error" or o.get("name") == "stderr"]
