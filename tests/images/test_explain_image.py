@@ -132,7 +132,7 @@ def test_a_grey_model_with_one_logit():
 def test_coarse_walks_come_with_shapley_values_that_add_up(network):
     explanation = explain_image(network, PHOTOGRAPH, PREPROCESS, grid=8, seed=1)
     assert explanation.estimator == "gradient"
-    assert explanation.n_evaluations < 64 * explanation.n_samples / 2
+    assert explanation.n_evaluations == (66 + 8 * 21) + (2 + 2 * 63)  # Stride 3; Shapley walks.
     change = explanation.output - explanation.baseline_output
     torch.testing.assert_close(explanation.shapley.sum(1), change)
     alone = explain_image(network, PHOTOGRAPH, PREPROCESS, grid=8, seed=1, shapley_samples=0)
