@@ -40,12 +40,13 @@ def photograph_job(data: Path, model: str, size: int, grid: int, **options):
     return partial(method.explain, image, target=271, feature_mask=mask, seed=0, **options)
 
 
-def _resnet50(data: Path, walks: int) -> dict[str, float]:
-    return measure(photograph_job(data, "resnet50", 224, 20, n_samples=walks))
+def _resnet50(data: Path, stride: int, walks: int) -> dict[str, float]:
+    return measure(photograph_job(data, "resnet50", 224, 20, stride=stride, n_samples=walks))
 
 
 def resnet50_memory(data: Path) -> None:
-    jobs = {f"{k} walk(s)": partial(_resnet50, data, k) for k in (1, 10)}
+    mixes = [(20, 1), (20, 10), (1, 1), (1, 10)]
+    jobs = {f"stride {s}, {k} walk(s)": partial(_resnet50, data, s, k) for s, k in mixes}
     rows = {name: _saved("memory", name, job) for name, job in jobs.items()}
     show("ResNet-50, 224 px, 20 × 20 patches", pd.DataFrame(rows).T)
 

@@ -34,7 +34,7 @@ PLANS = {
     "resnet18": (
         "resnet18",
         [1, 9, 17],
-        [(s, k, "latin") for s, k in [(1, 4), (1, 6), (5, 4), (5, 8)]],
+        [(s, k, "latin") for s, k in [(1, 4), (1, 6), (5, 4), (5, 8), (5, 18)]],
     ),
     "resnet50": ("resnet50", [9], [(s, k, "latin") for s, k in [(20, 8), (20, 16)]]),
 }
