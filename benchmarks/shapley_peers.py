@@ -114,7 +114,8 @@ def at_equal(table: pd.DataFrame, column: str, points) -> pd.DataFrame:
     """Each method's error at these values of a column, from straight lines on a log-log plot."""
     rows = {}
     for name, curve in table.groupby(level=0, sort=False):
-        x, y = np.log(curve[column]), np.log(curve["error"])
+        # The clock can put a run of a millisecond or two behind a longer one.
+        x, y = np.log(curve[column].cummax()), np.log(curve["error"])
         # Below its first point a method is given the usual square-root law; past its last, NaN.
         below = y.iloc[0] + (x.iloc[0] - np.log(points)) / 2
         inside = np.interp(np.log(points), x, y, right=np.nan)

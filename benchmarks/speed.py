@@ -20,6 +20,7 @@ from torch import Tensor, nn
 import scaling
 import time_to_map
 from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, fast_copy
+from captum_api.cli._image_explainer import has_fast_bfloat16
 from photographs import list_photographs, load_resnet
 from reference_maps import SETTINGS, Reference
 from saved_results import remember, show, timed
@@ -95,7 +96,8 @@ def gradient_times(reference: Reference, sizes: list[int], compiles: bool) -> di
     }
     if compiles:
         half = fast_copy(model, reference.image, dtype=torch.bfloat16)
-        runs["fast_copy in bfloat16, batch 1"] = (1, partial(on_inputs, half, size=1))
+        size = usual if has_fast_bfloat16(torch.device("cpu")) else 1
+        runs[f"fast_copy in bfloat16, batch {size}"] = (size, partial(on_inputs, half, size=size))
         compiled = partial(on_inputs, torch.compile(fast), size=usual)
         runs[f"fast_copy and torch.compile, batch {usual}"] = (usual, compiled)
     rounds = [{name: timed(run)[1] / size for name, (size, run) in runs.items()} for _ in range(3)]

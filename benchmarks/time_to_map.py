@@ -1,42 +1,68 @@
-"""The time to a map as good as the paper's 30 walks, for each mix of stride, walks and sampler.
+"""The time to a map as good as the paper's 30 walks, for each mix of the estimator's settings.
 
     python benchmarks/time_to_map.py DATA {tune,resnet18,resnet50}
 
 Times are CPU seconds on one thread. The paper's procedure is timed on one walk of each photograph
-and scaled to 30.
+and scaled to 30. Mixes in bfloat16 run only on a processor that has it.
 """
 
 import argparse
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from captum_api import AggregatedPositiveInteractions, fast_copy, metrics
+from captum_api import fast_copy, metrics
+from captum_api.cli._image_explainer import has_fast_bfloat16
+from captum_api.vision._explain import explain_problem
+from captum_api.vision._problem import prepare
 from photographs import list_photographs, load_resnet
 from reference_maps import PAPER_WALKS, SETTINGS, Reference
 from saved_results import remember, show, timed
 
-# Model, photographs and mixes of (stride, walks, sampler). Tuning has photographs of its own.
+
+class Mix(NamedTuple):
+    stride: int
+    walks: int
+    precision: str = "float32"
+    sampler: str = "latin"
+
+    def __str__(self) -> str:
+        return f"stride {self.stride}, {self.walks} {self.sampler} walks, {self.precision}"
+
+
+def mixes(*pairs: tuple[int, int], precision: str = "float32") -> list[Mix]:
+    return [Mix(stride, walks, precision) for stride, walks in pairs]
+
+
+# Model, photographs and mixes. Tuning has photographs of its own.
 PLANS = {
     "tune": (
         "resnet18",
         [10, 24],
         [
-            *[(s, k, "latin") for s, k in [(3, 2), (5, 4), (7, 6), (10, 8)]],
-            *[(s, k, "latin") for s, k in [(3, 4), (5, 6), (10, 12), (20, 28), (34, 56)]],
-            *[(s, k, "latin") for s, k in [(1, 4), (3, 10), (5, 18), (10, 38), (20, 84)]],
-            (5, 18, "iid"),
+            *mixes((3, 4), (5, 6), (10, 12), (20, 28), (34, 56)),
+            *mixes((1, 4), (3, 10), (5, 18), (10, 38), (20, 84)),
+            Mix(5, 18, sampler="iid"),
+            *mixes((5, 6), (5, 12), (5, 18), precision="bfloat16"),
         ],
     ),
     "resnet18": (
         "resnet18",
         [1, 9, 17],
-        [(s, k, "latin") for s, k in [(1, 4), (1, 6), (5, 4), (5, 8), (5, 18)]],
+        [
+            *mixes((1, 4), (1, 6), (5, 4), (5, 8), (5, 18)),
+            *mixes((5, 8), (5, 18), precision="bfloat16"),
+        ],
     ),
-    "resnet50": ("resnet50", [9], [(s, k, "latin") for s, k in [(20, 8), (20, 16)]]),
+    "resnet50": (
+        "resnet50",
+        [9],
+        [*mixes((20, 8), (20, 16)), *mixes((20, 8), (20, 16), (20, 32), precision="bfloat16")],
+    ),
 }
 
 
@@ -76,15 +102,21 @@ def measure_paper(reference: Reference, fast: nn.Module) -> dict[str, float]:
     }
 
 
-def measure_mix(reference: Reference, fast: nn.Module, mix: tuple) -> dict[str, float]:
+def measure_mix(reference: Reference, fast: nn.Module, mix: Mix) -> dict[str, float]:
+    """The API map alone, by the path of ``captum-api image``."""
+    half = None
+    if mix.precision == "bfloat16":
+        half = fast_copy(fast, reference.image, dtype=torch.bfloat16)
+    game = {"target": reference.target, "feature_mask": reference.mask}
     explanation, seconds = timed(
-        lambda: AggregatedPositiveInteractions(fast).explain(
-            reference.image,
-            target=reference.target,
-            feature_mask=reference.mask,
-            **dict(zip(("stride", "n_samples", "sampler"), mix, strict=True)),
-            seed=0,
-        )
+        explain_problem,
+        prepare(fast, reference.image[0], lambda image: image, **game),
+        shapley_samples=0,
+        gradient_model=half,
+        stride=mix.stride,
+        n_samples=mix.walks,
+        sampler=mix.sampler,
+        seed=0,
     )
     return {
         "evaluations": explanation.n_evaluations,
@@ -94,15 +126,14 @@ def measure_mix(reference: Reference, fast: nn.Module, mix: tuple) -> dict[str, 
 
 
 def report(plan: str, data: Path) -> None:
-    name, photographs, mixes = PLANS[plan]
+    name, photographs, chosen = PLANS[plan]
+    if not has_fast_bfloat16(torch.device("cpu")):
+        chosen = [mix for mix in chosen if mix.precision == "float32"]
     model, rows = load_resnet(name), {}
     for index in photographs:
         reference = Reference(SETTINGS[name], model, list_photographs(data)[index])
         fast = fast_copy(model, reference.image)
-        jobs = {
-            "stride {}, {} {} walks".format(*mix): partial(measure_mix, reference, fast, mix)
-            for mix in mixes
-        }
+        jobs = {str(mix): partial(measure_mix, reference, fast, mix) for mix in chosen}
         if plan != "tune":
             jobs["paper"] = partial(measure_paper, reference, fast)
         for label, job in jobs.items():
