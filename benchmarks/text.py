@@ -246,16 +246,17 @@ def speed(bench: Bench) -> pd.DataFrame:
             run = partial(attribute, method, sentence.model_logits, **options)
             return min(timed(run)[1] for _ in range(2))
 
-        goal = error(ShapleyValueSampling)
-        for walks in range(2, 51, 2):
-            if (reached := error(InteractionShapleySampling, n_samples=walks)) <= goal:
-                break
-        theirs, ours = (
-            seconds(ShapleyValueSampling),
-            seconds(InteractionShapleySampling, n_samples=walks),
-        )
-        errors = {"Captum's error": goal, "our error": reached, "our walks": walks}
-        return [{**errors, "Captum's s": theirs, "our s": ours, "ratio": theirs / ours}]
+        goal, theirs = error(ShapleyValueSampling), seconds(ShapleyValueSampling)
+        rows = [{"method": "Captum", "walks": 25, "error": goal, "s": theirs, "ratio": 1}]
+        for estimator in ("auto", "surrogate"):
+            for walks in range(4, 51, 2):
+                options = {"estimator": estimator, "n_samples": walks}
+                if (reached := error(InteractionShapleySampling, **options)) <= goal:
+                    break
+            ours = seconds(InteractionShapleySampling, **options)
+            found = {"walks": walks, "error": reached, "s": ours, "ratio": theirs / ours}
+            rows.append({"method": estimator, **found})
+        return rows
 
     return collect("speed", bench.sentences_of(11)[:3], measure)
 
