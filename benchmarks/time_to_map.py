@@ -61,7 +61,10 @@ PLANS = {
     "resnet50": (
         "resnet50",
         [9],
-        [*mixes((20, 8), (20, 16)), *mixes((20, 8), (20, 16), (20, 32), precision="bfloat16")],
+        [
+            *mixes((20, 8), (20, 16), (5, 4), (1, 2), (1, 4)),
+            *mixes((20, 8), (20, 16), precision="bfloat16"),
+        ],
     ),
 }
 

@@ -29,7 +29,11 @@ def add_parser(subparsers: Any) -> None:
     add("--baseline", metavar="TOKEN", help="what replaces absent words; default: the mask token")
     add("--truncate", action="store_true", help="explain the part of a long text that fits")
     add("--top", type=_share, metavar="SHARE", help="underline this share of words, such as 0.2")
-    add("--estimator", choices=("exact", "difference", "gradient"), help="default: by length")
+    add(
+        "--estimator",
+        choices=("exact", "difference", "gradient", "surrogate"),
+        help="default: by length; surrogate is for --rule shapley",
+    )
     add("--stride", type=_arguments.positive_int, metavar="S", help="words a gradient step adds")
     _arguments.add_sampling(parser)
     _arguments.add_device(parser)

@@ -2,5 +2,6 @@
 
 from ._estimate import estimate
 from ._settings import Settings
+from ._surrogate import LEAST_WALKS as LEAST_SURROGATE_WALKS
 
-__all__ = ["Settings", "estimate"]
+__all__ = ["LEAST_SURROGATE_WALKS", "Settings", "estimate"]

@@ -3,6 +3,8 @@
 from numbers import Real
 from typing import Any
 
+from ..estimators import LEAST_SURROGATE_WALKS
+
 MAX_DIFFERENCE_FEATURES = 24
 TOKEN_BUDGET = 36_000  # tokens that the walks of one map may pass through the model
 COARSE_WALKS, COARSE_STEPS = 8, 8
@@ -28,6 +30,8 @@ def default_options(
         walks = _affordable_walks(n_features * (n_features - 1) // 2 * n_tokens)
     else:
         walks = _affordable_walks(n_features * n_tokens)
+    if options["estimator"] == "surrogate":
+        walks = max(walks, LEAST_SURROGATE_WALKS)
     if options.get("tolerance") is None:
         options.setdefault("n_samples", walks)
     return options

@@ -62,6 +62,16 @@ def test_one_walk_leaves_the_error_unknown(run, tmp_path):
     assert read(tmp_path / "out" / "explanation.json")["features"][0]["std_error"] is None
 
 
+def test_the_surrogate_gets_enough_walks_on_any_budget(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("captum_api.text._defaults.TOKEN_BUDGET", 1)
+    text = "the film was not good the film was bad"
+    assert run(text, "--rule", "shapley", "--estimator", "surrogate")[0] == 0
+    found = Explanation.load(tmp_path / "out" / "explanation.safetensors")
+    assert (found.estimator, found.n_samples) == ("surrogate", 4)
+    gain = found.output - found.baseline_output
+    assert found.values.sum().item() == pytest.approx(gain.item(), abs=1e-4)
+
+
 def test_words_are_coloured_and_cannot_steer_the_terminal(run, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     plain, n_codes = re.subn(r"\x1b\[[\d;]+m", "", run("good \x1b[2J\nfilm")[1])
@@ -77,6 +87,7 @@ def test_words_are_coloured_and_cannot_steer_the_terminal(run, monkeypatch):
         (["good " * 80], "--truncate"),
         (["good", "--target", "happy"], "Positive"),
         (["good", "--top", "20"], "0.2"),
+        (["good", "--estimator", "surrogate"], "neither API"),
         (["--file", "missing.txt"], "missing.txt"),
         (["good", "--model", "/no/such/folder"], "cannot be loaded"),
     ],
