@@ -38,8 +38,8 @@ class Setting:
 PAPER = Setting(size=224, grid=20, walks=100, steps=100, photographs=32)
 SMALL = {
     "resnet18": Setting(size=128, grid=6, walks=8, steps=32, photographs=32),
-    "resnet50": Setting(size=160, grid=6, walks=8, steps=32, photographs=4),
-    "vit": Setting(size=128, grid=4, walks=8, steps=32, photographs=4),
+    "resnet50": Setting(size=160, grid=6, walks=8, steps=32, photographs=16),
+    "vit": Setting(size=128, grid=4, walks=8, steps=32, photographs=16),
     "vgg19": Setting(size=128, grid=4, walks=8, steps=32, photographs=4),
 }
 
