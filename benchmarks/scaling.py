@@ -86,8 +86,8 @@ def tenfold(_: Path) -> None:
     show("Ratios with ten times the features, walks or examples", pd.DataFrame(rows).T)
 
 
-def _rank(data: Path, folder: str, rank: int, ranks: int) -> float:
-    explain = photograph_job(data, "resnet18", 160, 10, n_samples=6)
+def _rank(data: Path, folder: str, walks: int, ranks: int, rank: int) -> float:
+    explain = photograph_job(data, "resnet18", 160, 10, n_samples=walks)
     dist.init_process_group("gloo", f"file://{folder}/{ranks}", rank=rank, world_size=ranks)
     dist.barrier()
     start = time.perf_counter()
@@ -97,14 +97,17 @@ def _rank(data: Path, folder: str, rank: int, ranks: int) -> float:
     return seconds
 
 
+def _one_and_two_ranks(data: Path, walks: int) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        job = partial(_rank, data, folder, walks)
+        return [max(in_fresh_processes(*(partial(job, n, r) for r in range(n)))) for n in (1, 2)]
+
+
 def two_ranks(data: Path) -> None:
     """This one reads the wall clock, so it needs two idle cores."""
-
-    def seconds(ranks: int) -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            return max(
-                in_fresh_processes(*(partial(_rank, data, folder, r, ranks) for r in range(ranks)))
-            )
-
-    one, two = remember("ranks", "resnet18", lambda: [seconds(1), seconds(2)])
-    print(f"\nOne rank: {one:.1f} s. Two ranks: {two:.1f} s, {one / two:.2f} times as fast.")
+    for walks, repeats in [(6, 5), (24, 3)]:
+        job = partial(_one_and_two_ranks, data, walks)
+        runs = [remember("ranks", f"{walks} walks, run {i}", job) for i in range(repeats)]
+        table = pd.DataFrame(runs, columns=["one rank", "two ranks"])
+        table["times as fast"] = table["one rank"] / table["two ranks"]
+        show(f"Seconds for {walks} walks on ResNet-18", table.agg(["min", "median", "max"]))
