@@ -49,16 +49,19 @@ class Team:
         """Evaluates this rank's part of the coalitions, and gives the results of all."""
         if self.size == 1:
             return evaluate(coalitions)
-        results, own, failure = zeros(), slice(self.rank, None, self.size), None
+        results, own = zeros(), slice(self.rank, None, self.size)
         try:
             if self.rank < len(coalitions):
                 results[own] = evaluate(coalitions[own])
         except Exception as error:  # The other ranks must hear of it, or they would wait for ever.
-            failure, results[own] = error, torch.nan
+            dist.all_reduce(results.fill_(torch.nan), group=self._group)
+            self._gather(f"Rank {self.rank}: {error}")
+            # Raised from here and never stored: a cycle through its traceback would keep the
+            # group's threads alive, and they can abort the process as it exits.
+            raise
         dist.all_reduce(results, group=self._group)
         if results.isnan().any():
-            messages = self._gather(None if failure is None else f"Rank {self.rank}: {failure}")
-            raise failure or ValueError(next(filter(None, messages), "A value is NaN."))
+            raise ValueError(next(filter(None, self._gather(None)), "A value is NaN."))
         return results
 
     def _gather(self, item: object) -> list[Any]:

@@ -1,6 +1,8 @@
 """Two gloo processes on the loopback address share one explanation."""
 
+import gc
 import os
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -26,7 +28,14 @@ def run_rank(rank, folder):
     dist.init_process_group(
         "gloo", f"file://{folder}/store", timedelta(seconds=300), world_size=2, rank=rank
     )
-    group = {"process_group": dist.group.WORLD}
+    gc.disable()  # A collection that happened to run would hide a reference cycle.
+    world = weakref.ref(dist.group.WORLD)
+    explain_together(rank, folder, {"process_group": dist.group.WORLD})
+    dist.destroy_process_group()
+    assert world() is None, "A group that outlives this call can abort the process as it exits."
+
+
+def explain_together(rank, folder, group):
     for index, (cls, options) in enumerate(CASES):
         cls(naive.network(9, 2)).explain(X, seed=7, **options, **group).save(
             folder / f"{index}-{rank}"
@@ -42,7 +51,6 @@ def run_rank(rank, folder):
         SHAPLEY(model).explain(X[rank : rank + 1], **group)
     with pytest.raises(ValueError, match="coalition of the features 0, 1,"):
         API(lambda x: 1 / (x.sum(1) - 3)).explain(torch.tensor([[1.0, 2, 4, 8]]), **group)
-    dist.destroy_process_group()
 
 
 def test_two_ranks_give_the_result_of_one(tmp_path):
