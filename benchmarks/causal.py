@@ -4,11 +4,10 @@
 
 DATA_FOLDER/causal holds sachs.csv, auto_mpg.csv and their *_edges.csv; only `real` reads it.
 `dowhy` needs DoWhy. Times are CPU seconds on one thread. Results are kept in
-benchmarks/results/causal, and a second run resumes.
+benchmarks/results/causal.json, and a second run resumes.
 """
 
 import argparse
-import json
 import multiprocessing
 import resource
 from functools import partial
@@ -23,17 +22,13 @@ from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
 from captum_api.estimators import Settings, estimate
 from causal_peers import UncachedGame, dowhy_explain, dowhy_fit
 from causal_systems import chain, nonlinear, random_equations, random_graph
-from saved_results import timed
-
-RESULTS = Path(__file__).parent / "results" / "causal"
+from saved_results import remember, timed
 
 
 def kept(measure, *case):
     """The case's measurements, from its file if an earlier run made them."""
-    path = RESULTS / f"{'-'.join(map(str, (measure.__name__, *case)))}.json"
-    if not path.exists():
-        path.write_text(json.dumps(measure(*case)))
-    return json.loads(path.read_text())
+    key = " ".join(map(str, (measure.__name__, *case)))
+    return remember("causal", key, partial(measure, *case))
 
 
 def relative_error(values, truth):
@@ -183,7 +178,6 @@ def main():
         parser.error(f"no such part: {', '.join(unknown)}")
     torch.set_num_threads(1)
     pd.set_option("display.width", 200, "display.max_columns", 20, "display.precision", 4)
-    RESULTS.mkdir(parents=True, exist_ok=True)
     torch.optim.AdamW([torch.zeros(1)])  # its first use imports much, which is not to be timed
     for name in args.parts or parts:
         print(f"\n== {name}", flush=True)

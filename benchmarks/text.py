@@ -26,9 +26,8 @@ from captum_api.cli._terminal import silence_libraries
 from captum_api.cli._text import DEFAULT_MODEL
 from captum_api.text import explain_text
 from captum_api.text._features import encode
-from saved_results import timed
+from saved_results import RESULTS, remember, timed
 
-RESULTS = Path(__file__).parent / "results" / "text"
 FIGURE_3 = {
     "can hardly be taken seriously on any level": "it doesn't matter what one's political views "
     "are because this film can hardly be taken seriously on any level.",
@@ -124,11 +123,9 @@ def collect(section: str, items, measure) -> pd.DataFrame:
     """The rows of `measure(item)` for every item, from the saved ones where there are any."""
     rows = []
     for index, item in enumerate(items):
-        path = RESULTS / f"{section}-{index}.json"
-        if not path.exists():
-            torch.manual_seed(index)
-            path.write_text(json.dumps(measure(item)))
-        rows += [{"item": index, **row} for row in json.loads(path.read_text())]
+        torch.manual_seed(index)
+        found = remember("text", f"{section} {index}", partial(measure, item))
+        rows += [{"item": index, **row} for row in found]
     return pd.DataFrame(rows)
 
 
@@ -218,7 +215,7 @@ def speed(bench: Bench) -> pd.DataFrame:
 
     def measure(text):
         sentence = Sentence(bench, text)
-        table = RESULTS / f"table-{bench.sentences.index(text)}.pt"
+        table = RESULTS / f"text-table-{bench.sentences.index(text)}.pt"
         if not table.exists():
             torch.save(
                 (sentence.explain(rule="shapley", estimator="exact").values, sentence.known), table
