@@ -18,8 +18,9 @@ from torch import Tensor, nn
 
 from captum_api import fast_copy
 from photographs import list_photographs, load_photograph, load_resnet, predicted_class
+from saved_results import RESULTS, remember_tensors
 
-CACHE = Path(__file__).parent / "results" / "tables"
+CACHE = RESULTS / "tables"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
@@ -31,12 +32,12 @@ class ExactGame:
 
     def table(self) -> Tensor:
         """Row r holds feature i if bit i of r is set."""
-        path = CACHE / f"{self.name}.pt"
-        if not path.exists():
+
+        def evaluate() -> Tensor:
             rows = (torch.arange(2**self.n)[:, None] >> torch.arange(self.n)) & 1
-            path.parent.mkdir(parents=True, exist_ok=True)
-            torch.save(self.model(rows.float()), path)
-        return torch.load(path)
+            return self.model(rows.float())
+
+        return remember_tensors(CACHE / f"{self.name}.pt", evaluate)
 
     def shapley(self) -> Tensor:
         table, rows = self.table().double(), torch.arange(2**self.n)

@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
 from photographs import list_photographs, load_photograph, load_resnet, predicted_class
+from saved_results import RESULTS, remember_tensors
 
-CACHE = Path(__file__).parent / "results" / "walks"
+CACHE = RESULTS / "walks"
 PAPER_WALKS = 30
 
 
@@ -93,12 +94,7 @@ class Reference:
         return torch.cat(slopes)
 
     def _cached(self, name: str, compute) -> Tensor:
-        path = self.folder / f"{name}.pt"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            torch.save(compute(), path.with_suffix(".part"))
-            path.with_suffix(".part").replace(path)
-        return torch.load(path)
+        return remember_tensors(self.folder / f"{name}.pt", compute)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Measurements that are saved as they come, so that a second run goes on from them."""
 
+import io
 import json
 import time
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from captum_api._files import write_atomically
 
@@ -21,6 +23,15 @@ def remember(name: str, key: str, measure: Callable[[], Any]) -> Any:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, json.dumps(known, indent=1).encode())
     return known[key]
+
+
+def remember_tensors(path: Path, compute: Callable[[], Any]) -> Any:
+    if not path.exists():
+        content = io.BytesIO()
+        torch.save(compute(), content)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content.getvalue())
+    return torch.load(path)
 
 
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:

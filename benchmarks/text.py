@@ -26,7 +26,7 @@ from captum_api.cli._terminal import silence_libraries
 from captum_api.cli._text import DEFAULT_MODEL
 from captum_api.text import explain_text
 from captum_api.text._features import encode
-from saved_results import RESULTS, remember, timed
+from saved_results import RESULTS, remember, remember_tensors, timed
 
 FIGURE_3 = {
     "can hardly be taken seriously on any level": "it doesn't matter what one's political views "
@@ -215,12 +215,10 @@ def speed(bench: Bench) -> pd.DataFrame:
 
     def measure(text):
         sentence = Sentence(bench, text)
-        table = RESULTS / f"text-table-{bench.sentences.index(text)}.pt"
-        if not table.exists():
-            torch.save(
-                (sentence.explain(rule="shapley", estimator="exact").values, sentence.known), table
-            )
-        exact, sentence.known = torch.load(table)
+        exact, sentence.known = remember_tensors(
+            RESULTS / f"text-table-{bench.sentences.index(text)}.pt",
+            lambda: (sentence.explain(rule="shapley", estimator="exact").values, sentence.known),
+        )
         words = sentence.mask >= 0
 
         def attribute(method, logits, **options):
@@ -327,7 +325,6 @@ def main() -> None:
         parser.error(f"unknown sections: {', '.join(unknown)}")
     torch.set_num_threads(1)
     silence_libraries()
-    RESULTS.mkdir(parents=True, exist_ok=True)
     bench = Bench(args.data)
     for name in args.sections or sections:
         print(f"\n## {name}: {sections[name].__doc__.splitlines()[0]}", flush=True)
