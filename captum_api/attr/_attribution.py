@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from .._base import settle_seed
-from ..estimators import Settings, Team, eligible, estimate
+from ..estimators import Ranks, Settings, eligible, estimate
 from ..explanation import Explanation
 from ..game import LARGEST, ModelGame, check_language_model
 
@@ -212,7 +212,7 @@ class InteractionAttribution(ShapleyValueSampling):
         """Checks Captum's first five arguments and the options."""
         for_game = {name: options.pop(name) for name in ("background", "perturbations_per_eval")}
         progress = f"{self.get_name()} attribution" if show_progress else None
-        with Team(options["process_group"]).preparing():
+        with Ranks(options["process_group"]).preparing():
             eligible(settings := Settings(rule=self._rule, progress=progress, **options))
             check_language_model(self.forward_func, arguments[3])
             return ModelGame(self.forward_func, *arguments, **for_game), settings

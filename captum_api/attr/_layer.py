@@ -7,7 +7,7 @@ from captum.attr import LayerAttribution
 from captum.log import log_usage
 from torch import nn
 
-from ..estimators import Settings, Team, eligible, estimate
+from ..estimators import Ranks, Settings, eligible, estimate
 from ..explanation import Explanation
 from ..game import LayerGame
 
@@ -92,7 +92,7 @@ class _LayerInteractionAttribution(LayerAttribution):
         `pairs=True` keeps the interactions, which show the features that back each other up.
         """
         progress = f"{self.get_name()} attribution" if show_progress else None
-        with Team(options.get("process_group")).preparing():
+        with Ranks(options.get("process_group")).preparing():
             eligible(settings := Settings(rule=self._rule, progress=progress, **options))
             arguments = inputs, layer_baselines, target, additional_forward_args, layer_mask
             game = LayerGame(

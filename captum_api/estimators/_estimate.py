@@ -11,16 +11,13 @@ import torch
 from .._base import check_choice
 from ..explanation import Explanation
 from ..game import Game
-from ._difference import Difference
 from ._estimator import Estimator
-from ._evidence import check_evidence, find_evidence
 from ._exact import Exact
-from ._gradient import Gradient
-from ._meter import Meter
-from ._posterior import Posterior
 from ._settings import Settings
-from ._surrogate import Surrogate
-from ._team import Team
+from .fitted import Posterior, Surrogate
+from .runtime import CachedGame, Ranks
+from .search import check_evidence, find_evidence
+from .walks import Difference, Gradient
 
 # Of two that cost the same, `auto` takes the earlier.
 _TABLE: tuple[type[Estimator], ...] = (Exact, Difference, Gradient, Posterior, Surrogate)
@@ -31,38 +28,38 @@ _CHOICES = ("auto", "best")
 def estimate(
     game: Game, settings: Settings, feature_names: Iterable[str] | None = None
 ) -> Explanation:
-    team = Team(settings.process_group)
-    with team.preparing():
+    ranks = Ranks(settings.process_group)
+    with ranks.preparing():
         names = None if feature_names is None else _check_names(feature_names, game.n_features)
         estimator = choose(game, settings)
         check_evidence(game, settings)
-    seed = team.agree(game, settings)
-    fields = _run(estimator, team, seed)
-    if team.must_start_again(game):
-        fields = _run(choose(game, settings), team, seed)
+    seed = ranks.agree(game, settings)
+    fields = _run(estimator, ranks, seed)
+    if ranks.must_start_again(game):
+        fields = _run(choose(game, settings), ranks, seed)
     return Explanation(**fields, **game.describe_inputs(), feature_names=names, rule=settings.rule)
 
 
-def _run(estimator: Estimator, team: Team, seed: int) -> dict[str, Any]:
-    """The values, then Shapley values if those lack them, then evidence, all from one meter."""
+def _run(estimator: Estimator, ranks: Ranks, seed: int) -> dict[str, Any]:
+    """The values, then Shapley values if those lack them, then evidence, all from one cache."""
     game, settings = estimator.game, estimator.settings
     planned = estimator.evaluations(settings.n_samples, noisy=game.noisy)
     fields: dict[str, Any] = {}
-    with closing(Meter(game, team, settings.progress, planned)) as meter:
-        parts, fields["n_samples"] = estimator.run(meter, torch.Generator().manual_seed(seed))
+    with closing(CachedGame(game, ranks, settings.progress, planned)) as cached:
+        parts, fields["n_samples"] = estimator.run(cached, torch.Generator().manual_seed(seed))
         if "shapley" not in parts and (walks := settings.shapley_samples):
             plain = replace(settings, stride=1, tolerance=None, n_samples=walks)
             second = choose(game, replace(plain, rule="shapley", estimator="best"))
-            meter.expect(planned + second.evaluations(walks, noisy=game.noisy))
-            own, _ = second.run(meter, torch.Generator().manual_seed(seed))
+            cached.expect(planned + second.evaluations(walks, noisy=game.noisy))
+            own, _ = second.run(cached, torch.Generator().manual_seed(seed))
             parts |= {"shapley": own["values"], "shapley_error": own["std_error"]}
         if settings.evidence:
-            fields["evidence"] = find_evidence(game, meter, parts, settings)
+            fields["evidence"] = find_evidence(game, cached, parts, settings)
     for name, part in parts.items():
         moved = part.movedim(-1, 0).reshape(*game.shape, *part.shape[:-1])
         dtype = game.result_dtype if part.ndim > 1 else game.output_dtype
         fields[name] = moved.to(dtype, copy=True, memory_format=torch.contiguous_format)
-    return fields | {"estimator": estimator.name, "n_evaluations": meter.evaluations}
+    return fields | {"estimator": estimator.name, "n_evaluations": cached.evaluations}
 
 
 def _check_names(given: Iterable[str], n_features: int) -> list[str]:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..game import Game
-from ._meter import Meter
 from ._settings import RULES, Settings
+from .runtime import CachedGame
 
 # Fields of an `Explanation` by name, with the games last: (G,), (n, G), and (n, n, G) for pairs.
 Parts = dict[str, Tensor]
@@ -47,7 +47,7 @@ class Estimator(ABC):
         """The coalitions that all walks share, and those of each walk."""
 
     @abstractmethod
-    def run(self, meter: Meter, generator: torch.Generator) -> tuple[Parts, int]:
+    def run(self, cached: CachedGame, generator: torch.Generator) -> tuple[Parts, int]:
         """The results, and the number of walks that gave them."""
 
     def evaluations(self, walks: int, *, noisy: bool) -> int:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ._estimator import Estimator, Parts
-from ._meter import Meter
 from ._settings import Settings
+from .runtime import CachedGame
 
 # The games are taken a few at a time, so that their table stays in the processor's cache.
 _TABLE_ELEMENTS = 2**18
@@ -29,13 +29,13 @@ class Exact(Estimator):
     def savings(self) -> list[str]:
         return ["sample with estimator='difference'", *super().savings()[1:]]
 
-    def run(self, meter: Meter, generator: torch.Generator) -> tuple[Parts, int]:
-        n, table = meter.n, meter.table()
+    def run(self, cached: CachedGame, generator: torch.Generator) -> tuple[Parts, int]:
+        n, table = cached.n, cached.table()
         parts = table.split(max(1, _TABLE_ELEMENTS // 2**n), dim=1)
         positive_pairs, negative_pairs = torch.cat(
             [_pairs(part.contiguous(), n) for part in parts], -1
         )
-        solo = table[2 ** meter.arange(n)] - table[0]
+        solo = table[2 ** cached.arange(n)] - table[0]
         positive, negative = positive_pairs.sum(1), negative_pairs.sum(1)
         found = {
             "values": self.rule.apply(solo, positive, negative),

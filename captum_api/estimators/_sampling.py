@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._estimator import Estimator, Parts
-from ._meter import Meter
+from .runtime import CachedGame
 
 # A Latin design cut short is no longer one, so the stopping rule looks only between rounds. The
 # error of a single round is too uncertain to stop on.
@@ -28,11 +28,11 @@ class Sampler(Estimator):
     def add(self, name: str, total: Tensor) -> None:
         self.sums[name] = self.sums[name] + total if name in self.sums else total
 
-    def run(self, meter: Meter, generator: torch.Generator) -> tuple[Parts, int]:
-        self.meter, self.generator = meter, generator
+    def run(self, cached: CachedGame, generator: torch.Generator) -> tuple[Parts, int]:
+        self.cached, self.generator = cached, generator
         self.sums: Parts = {}
         tolerance, most = self.settings.tolerance, self.settings.n_samples
-        walks, error, share = 0, meter.zeros(meter.n), math.nan
+        walks, error, share = 0, cached.zeros(cached.n), math.nan
         for size in _round_sizes(most, _STOPPING_ROUND if tolerance else self.largest_round):
             error = error.hypot(self.run_round(size))
             walks += size
@@ -41,7 +41,7 @@ class Sampler(Estimator):
                 if share <= tolerance and walks >= _LEAST_WALKS:
                     break
                 expected = _expected_walks(walks, share / tolerance, most)
-                meter.expect(self.evaluations(expected, noisy=self.game.noisy))
+                cached.expect(self.evaluations(expected, noisy=self.game.noisy))
         if tolerance and not share <= tolerance:
             warn_of_missed_tolerance(tolerance, walks, share)
         totals = self.sums | {"std_error": error}

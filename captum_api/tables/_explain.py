@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from .._task import weight_of
-from ..estimators import Settings, Team, choose, estimate, with_evidence
+from ..estimators import Ranks, Settings, choose, estimate, with_evidence
 from ..explanation import Explanation, concatenate
 from ._cells import gather
 from ._features import Groups, TableFeatures
@@ -69,7 +69,7 @@ def explain_table(
         >>> explain_table(lambda t: t.age + 10 * (t.job == "pilot"), rows, others).values.tolist()
         [[17.0, 5.0]]
     """
-    with Team(options.get("process_group")).preparing():
+    with Ranks(options.get("process_group")).preparing():
         model = as_model(predict)
         like = None if model.module is None else weight_of(model.module)
         cells = gather(rows, background, feature_names, like)

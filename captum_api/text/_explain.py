@@ -22,7 +22,7 @@ from .._task import (
     with_best_estimator,
 )
 from ..attr import BY_RULE
-from ..estimators import ESTIMATORS, RULES, Team
+from ..estimators import ESTIMATORS, RULES, Ranks
 from ..explanation import Explanation
 from ._classifier import TextClassifier, absent_token, check_classifier, max_tokens
 from ._units import UNITS, EncodedText, encode
@@ -86,8 +86,8 @@ def explain_text(
     Raises:
         ValueError: If a text is empty, or too long and ``truncate`` is false.
     """
-    team = Team(options.get("process_group"))
-    with team.preparing():
+    ranks = Ranks(options.get("process_group"))
+    with ranks.preparing():
         check_classifier(model, tokenizer)
         check_choice("unit", unit, UNITS)
         check_choice("rule", rule, BY_RULE)
@@ -104,7 +104,7 @@ def explain_text(
         absent, limit = absent_token(model, tokenizer, baselines), max_tokens(model, tokenizer)
 
     def explain(encoded: EncodedText) -> Explanation:
-        with team.preparing():
+        with ranks.preparing():
             classifier = TextClassifier(model, encoded)
             question = ask(model, classifier.logits, outputs, None, target, against)
         return _explain_one(classifier, encoded, question, absent, rule, options)
@@ -113,7 +113,7 @@ def explain_text(
     batch = []
     for position, pair in enumerate(_pairs(text, text_pair)):
         try:
-            with team.preparing():
+            with ranks.preparing():
                 batch.append(encode(tokenizer, pair, unit, limit, truncate))
         except (TypeError, ValueError) as error:
             raise type(error)(error if is_single else f"text[{position}]: {error}") from None

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .._base import check_choice
 from .._task import MOST_FEATURES_IN_PAIRS, ClassNames, Scores, with_best_estimator
 from ..attr import BY_RULE
-from ..estimators import RULES, Team
+from ..estimators import RULES, Ranks
 from ..explanation import Explanation
 from ._prepared import PreparedImage, prepare_image
 
@@ -70,7 +70,7 @@ def explain_image(
         An explanation with the crop that the model saw, the class's name and its probability,
         ready for :func:`~captum_api.visualization.plot_image`.
     """
-    with Team(options.get("process_group")).preparing():
+    with Ranks(options.get("process_group")).preparing():
         check_choice("rule", rule, BY_RULE)
         prepared = prepare_image(
             model,

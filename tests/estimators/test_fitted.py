@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import naive
 from captum_api import tables, text, vision
-from captum_api.estimators import _designs, _fitted, _kernels
+from captum_api.estimators.fitted import _designs, _fitted, _kernels
 from naive import API, SHAPLEY, close
 from tiny_text_models import tiny
 

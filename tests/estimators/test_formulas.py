@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import naive
-from captum_api.estimators import _meter, _walks
+from captum_api.estimators.runtime import _cached_game
+from captum_api.estimators.walks import _walks
 from naive import API, CLASSES, SHAPLEY, close
 
 seeds = st.integers(0, 10**6)
@@ -78,7 +79,7 @@ def orders(monkeypatch):
 
 @pytest.fixture(params=[2**21, 20], ids=["one block", "tiny blocks"])
 def blocks(request, monkeypatch):
-    monkeypatch.setattr(_meter, "BLOCK_ELEMENTS", request.param)
+    monkeypatch.setattr(_cached_game, "BLOCK_ELEMENTS", request.param)
     monkeypatch.setattr(_walks, "BLOCK_ELEMENTS", request.param)
 
 

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import naive
-from captum_api.estimators import Settings, _memory, _meter, estimate
+from captum_api.estimators import Settings, estimate
+from captum_api.estimators.runtime import _cached_game, _memory
 from captum_api.game import Game
 
 
@@ -52,7 +53,7 @@ def test_once_across_walks_rules_and_evidence(n, options):
 def test_a_full_memory_changes_the_cost_alone(monkeypatch):
     settings = Settings(estimator="difference", n_samples=300, seed=0, evidence=True)
     roomy = estimate(CountingGame(8), settings)
-    monkeypatch.setattr(_meter, "VALUE_BYTES", 5000)
+    monkeypatch.setattr(_cached_game, "VALUE_BYTES", 5000)
     tight = estimate(CountingGame(8), settings)
     naive.close(tight.values, roomy.values, 1e-12)
     assert tight.evidence == roomy.evidence and roomy.n_evaluations <= 2**8 < tight.n_evaluations

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import naive
-from captum_api.estimators._walks import draw_round
+from captum_api.estimators.walks._walks import draw_round
 from naive import API, CLASSES, ESTIMATORS, SHAPLEY, Recorder, close
 
 

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import naive
 from captum_api.estimators import Settings, estimate_screened
-from captum_api.estimators._screen import most_evaluations
+from captum_api.estimators.search._screen import most_evaluations
 from captum_api.game import Game
 
 N = 40

@@ -14,12 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..explanation import Evidence, Explanation
-from ..game import Game
-from ._meter import Meter
+from ...explanation import Evidence, Explanation
+from ...game import Game
+from .._settings import Settings
+from ..runtime import CachedGame, Ranks
 from ._minimal_sets import MOST_LISTED, Members, Questions, Search, from_table
-from ._settings import Settings
-from ._team import Team
 
 # A set that misses the share by less than this part of it does so through rounding.
 _ROUNDING = 1e-6
@@ -47,36 +46,36 @@ def with_evidence(
     fields = {name: getattr(explanation, name) for name in _GUIDES}
     parts = {name: part.flatten(0, -2).T for name, part in fields.items() if part is not None}
     label = settings.progress and "Seeking evidence"
-    team = Team(settings.process_group)
+    ranks = Ranks(settings.process_group)
 
     def search() -> Explanation:
-        with closing(Meter(game, team, label, 0)) as meter:
+        with closing(CachedGame(game, ranks, label, 0)) as cached:
             if exact:
-                meter.table()
-            meter.evaluations += explanation.n_evaluations
-            evidence = find_evidence(game, meter, parts, settings)
-        return replace(explanation, evidence=evidence, n_evaluations=meter.evaluations)
+                cached.table()
+            cached.evaluations += explanation.n_evaluations
+            evidence = find_evidence(game, cached, parts, settings)
+        return replace(explanation, evidence=evidence, n_evaluations=cached.evaluations)
 
     found = search()
-    return search() if team.must_start_again(game) else found
+    return search() if ranks.must_start_again(game) else found
 
 
 def find_evidence(
-    game: Game, meter: Meter, parts: Mapping[str, Tensor], settings: Settings
+    game: Game, cached: CachedGame, parts: Mapping[str, Tensor], settings: Settings
 ) -> list[Any]:
     """The records, nested like the game's shape. `parts` (n, G) lead the search."""
-    share, table = float(settings.evidence or 0), meter.known_table
-    empty, full = (meter.ends() if table is None else table[[0, -1]]).cpu().double()
+    share, table = float(settings.evidence or 0), cached.known_table
+    empty, full = (cached.ends() if table is None else table[[0, -1]]).cpu().double()
     rounding = 4 * torch.finfo(game.output_dtype).eps * empty.abs().maximum(full.abs())
     gain = torch.where((full - empty).abs() > rounding, full - empty, torch.nan)
     goal = _Goal(empty, gain, share * (1 - _ROUNDING))
     if table is None:
         guides = torch.stack([parts[name].cpu() for name in _GUIDES if name in parts])
-        found = _search(meter, game.shape[0], goal, guides * gain.sign(), settings.max_evaluations)
+        found = _search(cached, game.shape[0], goal, guides * gain.sign(), settings.max_evaluations)
     else:
         reached = goal.reached(table)
         found = list(zip(from_table(reached), from_table(~reached.flip(0)), strict=True))
-    records = np.empty(meter.n_games, dtype=object)
+    records = np.empty(cached.n_games, dtype=object)
     for index, (sufficient, necessary) in enumerate(found):
         if gain[index].isnan():
             records[index] = Evidence([], [], True, share)
@@ -101,8 +100,8 @@ class _Goal:
 class _Example:
     """The searches of one example, which share what they learn of its outputs."""
 
-    def __init__(self, meter: Meter, goal: _Goal, games: slice) -> None:
-        self._meter, self._goal, self._games = meter, goal, games
+    def __init__(self, cached: CachedGame, goal: _Goal, games: slice) -> None:
+        self._cached, self._goal, self._games = cached, goal, games
         self.seen: dict[int, list[bool]] = {}
         # Each search, with its output, whether it removes its sets, and its open question.
         self._waiting: list[tuple[Questions, int, bool, int]] = []
@@ -114,7 +113,7 @@ class _Example:
         """Answers all that is known, and gives the coalitions that the searches then wait for."""
         waiting, self._waiting, wanted = self._waiting, [], dict[int, None]()
         for questions, output, removes, members in waiting:
-            flip = 2**self._meter.n - 1 if removes else 0
+            flip = 2**self._cached.n - 1 if removes else 0
             try:
                 while known := self._recall(coalition := members ^ flip):
                     members = questions.send(known[output] != removes)
@@ -126,20 +125,20 @@ class _Example:
 
     def _recall(self, coalition: int) -> list[bool] | None:
         if coalition not in self.seen:
-            if (values := self._meter.memory.peek(_key(coalition, self._meter.n))) is None:
+            if (values := self._cached.memory.peek(_key(coalition, self._cached.n))) is None:
                 return None
             self.seen[coalition] = self._goal.reached(values, self._games).tolist()
         return self.seen[coalition]
 
 
 def _search(
-    meter: Meter, n_examples: int, goal: _Goal, guides: Tensor, budget: int
+    cached: CachedGame, n_examples: int, goal: _Goal, guides: Tensor, budget: int
 ) -> list[tuple[list[Members], list[Members]]]:
     """Runs all searches in step, so that one call of the model serves every example."""
-    outputs, searches = meter.n_games // n_examples, []
+    outputs, searches = cached.n_games // n_examples, []
     examples = [
-        _Example(meter, goal, slice(start, start + outputs))
-        for start in range(0, meter.n_games, outputs)
+        _Example(cached, goal, slice(start, start + outputs))
+        for start in range(0, cached.n_games, outputs)
     ]
     for index, own in enumerate(guides.permute(2, 0, 1).tolist()):
         searches.append((Search(own), Search(own)))
@@ -147,7 +146,7 @@ def _search(
             for search, removes in zip(searches[-1], (False, True), strict=True):
                 examples[index // outputs].start(search.run(), index % outputs, removes)
     while any(wanted := [example.advance() for example in examples]):
-        count = min(max(map(len, wanted)), budget - meter.evaluations)
+        count = min(max(map(len, wanted)), budget - cached.evaluations)
         if count <= 0:
             warnings.warn(
                 f"The search for evidence stopped at max_evaluations={budget:,}, and may lack "
@@ -155,10 +154,10 @@ def _search(
                 stacklevel=2,
             )
             break
-        keys = [_key(c, meter.n) for own in wanted for c in (own + [0] * count)[:count]]
+        keys = [_key(c, cached.n) for own in wanted for c in (own + [0] * count)[:count]]
         packed = np.frombuffer(b"".join(keys), np.uint8).reshape(n_examples, count, -1)
-        rows = torch.from_numpy(np.unpackbits(packed, -1, meter.n, "little")).bool()
-        reached = goal.reached(meter.values_by_example(rows.transpose(0, 1).to(meter.device)))
+        rows = torch.from_numpy(np.unpackbits(packed, -1, cached.n, "little")).bool()
+        reached = goal.reached(cached.values_by_example(rows.transpose(0, 1).to(cached.device)))
         answers = reached.view(count, n_examples, outputs).transpose(0, 1).tolist()
         for example, coalitions, own_answers in zip(examples, wanted, answers, strict=True):
             example.seen.update(zip(coalitions, own_answers, strict=False))

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._meter import Meter
+from ..runtime import CachedGame
 
 _NEGLIGIBLE, _FOUND, _TEAM, _ENOUGH_ALONE = 0.01, 0.25, 0.4, 0.75
 _PASSES, _PARTNER_LOOKS, _CHAIN_SEARCHES = 3, 4, 6
@@ -43,17 +43,17 @@ class _Stretch:
 class Screen:
     """`solo` (n, G) holds each feature's contribution alone, and `full` (G,) is v(all)."""
 
-    def __init__(self, meter: Meter, keep: int) -> None:
-        self._meter, self._keep = meter, keep
-        self._empty, self.full = meter.ends()
-        self._singles = self._values([[i] for i in range(meter.n)])
+    def __init__(self, cached: CachedGame, keep: int) -> None:
+        self._cached, self._keep = cached, keep
+        self._empty, self.full = cached.ends()
+        self._singles = self._values([[i] for i in range(cached.n)])
         self.solo = self._singles - self._empty
         ranges = torch.maximum(self.solo.abs().amax(0), (self.full - self._empty).abs())
         # Each output has its say, but the noise of one that nothing moves must not take the places.
         self._ranges = ranges.clamp(min=float(ranges.max()) / 4)
         self._alone = self._share(self.solo)
         self._strength = self._alone.clone()
-        self._halvings_left = _halvings(meter.n)
+        self._halvings_left = _halvings(cached.n)
         self._partnered: list[int] = []
         self._completes_team = torch.zeros_like(self._alone, dtype=torch.bool)
 
@@ -66,7 +66,7 @@ class Screen:
             self._look_for_partners()
             if set(self._strongest(_FOUND)) == set(found):
                 break
-        return torch.tensor(sorted(self._strongest(_NEGLIGIBLE) or [0]), device=self._meter.device)
+        return torch.tensor(sorted(self._strongest(_NEGLIGIBLE) or [0]), device=self._cached.device)
 
     def _strongest(self, least: float) -> list[int]:
         """What completed a team goes first, or many copies of one feature would crowd it out."""
@@ -85,7 +85,7 @@ class Screen:
             if not waiting:
                 return
             self._partnered.append(waiting[0])
-            pairs = self._values([[waiting[0], i] for i in range(self._meter.n)])
+            pairs = self._values([[waiting[0], i] for i in range(self._cached.n)])
             gains = self._share(pairs - self._singles[waiting[0]])
             self._strength = torch.maximum(self._strength, gains)
 
@@ -130,9 +130,9 @@ class Screen:
         members = list(coalitions)
 
         def build(rows: Tensor) -> Tensor:
-            block = torch.zeros(len(rows), self._meter.n, dtype=torch.bool)
+            block = torch.zeros(len(rows), self._cached.n, dtype=torch.bool)
             for row, index in enumerate(rows.tolist()):
                 block[row, members[index]] = True
-            return block.to(self._meter.device)
+            return block.to(self._cached.device)
 
-        return self._meter.values(len(members), build)
+        return self._cached.values(len(members), build)

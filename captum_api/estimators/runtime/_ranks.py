@@ -9,12 +9,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._base import settle_seed
-from ..game import Game
-from ._settings import Settings
+from ..._base import settle_seed
+from ...game import Game
+from .._settings import Settings
 
 
-class Team:
+class Ranks:
     """The processes that work on one estimate. Without a group, this process is the only one."""
 
     def __init__(self, group: Any) -> None:
@@ -49,11 +49,11 @@ class Team:
         options = replace(settings, process_group=None, progress=None)
         with self.preparing():
             own = (options, game.n_features, game.shape), game.values(ends).cpu(), seed
-        ranks = self._gather(own)
-        if errors := [error for error in ranks if isinstance(error, str)]:
+        gathered = self._gather(own)
+        if errors := [error for error in gathered if isinstance(error, str)]:
             raise ValueError(errors[0])
-        problem, outputs, seed = ranks[0]
-        for rank, (other_problem, other_outputs, _) in enumerate(ranks):
+        problem, outputs, seed = gathered[0]
+        for rank, (other_problem, other_outputs, _) in enumerate(gathered):
             if other_problem != problem or not (
                 game.noisy or (other_outputs - outputs).abs().max() <= 0.01 * outputs.abs().max()
             ):

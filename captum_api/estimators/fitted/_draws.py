@@ -10,16 +10,15 @@ from contextlib import closing
 import torch
 from torch import Tensor
 
-from ..game import Game, OnBatch
+from ...game import Game, OnBatch
+from .._estimator import Parts
+from .._exact import Exact
+from .._settings import Settings
+from ..runtime import CachedGame, Ranks
+from ..walks import Difference
 from ._designs import for_interactions, ladder
-from ._difference import Difference
-from ._estimator import Parts
-from ._exact import Exact
 from ._fitted import Fitted, Noise
-from ._meter import Meter
 from ._process import Plane, WholeProcess
-from ._settings import Settings
-from ._team import Team
 
 _PAIRS_OF_DRAWS = 8
 # The draws are cheap, so they get this many walks for each real one, within a number of coalitions.
@@ -38,7 +37,7 @@ class Draws(Fitted):
     least_fitted_walks, most_features = 1, 64
 
     def design(self, count: int) -> Tensor | None:
-        start = ladder(self.meter.n, self.generator)
+        start = ladder(self.cached.n, self.generator)
         is_precise = not (self.game.noisy or self.game.half_precision)
         if is_precise and self._has_exact_structure(start, self.evaluate(start)):
             return None
@@ -49,7 +48,7 @@ class Draws(Fitted):
 
         Walks get those right without error, and a smooth model would blur them into credit.
         """
-        n, floor = self.meter.n, _ROUNDINGS * self.rounding(values)
+        n, floor = self.cached.n, _ROUNDINGS * self.rounding(values)
         interactions = values[2 : n + 1] - values[1:n] - values[n + 1 : 2 * n] + values[: n - 1]
         sums = values[0] + start.double() @ (values[-n:] - values[0])
         is_additive = ((values - sums).abs() <= n * floor).all(0)
@@ -72,7 +71,7 @@ class Draws(Fitted):
                 found = drawn(rows[:, active].double() - 0.5)
                 return found if self.game.noisy else _as_seen(found, rows, coalitions, y, active)
 
-            parts = self._mean_over(_DrawnGames(self.meter.n, games), walks)
+            parts = self._mean_over(_DrawnGames(self.cached.n, games), walks)
         parts = {name: unit * part for name, part in parts.items()}
         return parts | {name: low + parts[name] for name in ("output", "baseline_output")}
 
@@ -95,8 +94,8 @@ class Draws(Fitted):
         walks = min(_MORE_WALKS * walks, _MOST_COALITIONS // per_walk // 2 * 2)
         settings = Settings(rule=self.settings.rule, pairs=self.settings.pairs, n_samples=walks)
         kind = Exact if 2**n <= walks * per_walk else Difference
-        with closing(Meter(games, Team(None), None, 0)) as meter:
-            parts, _ = kind(games, settings).run(meter, self.generator)
+        with closing(CachedGame(games, Ranks(None), None, 0)) as cached:
+            parts, _ = kind(games, settings).run(cached, self.generator)
         means = {name: part.mean(-1) for name, part in parts.items()}
         spread = caution * parts["values"].std(-1)
         return means | {"std_error": spread.hypot(means["std_error"])}

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from .._estimator import Parts
+from .._settings import Settings
 from ._designs import for_shapley
-from ._estimator import Parts
 from ._fitted import Fitted, Noise
 from ._process import OddProcess, Plane
-from ._settings import Settings
 
 # The posterior takes its own kernel for certain. This makes up for that.
 _CAUTION = 1.3
@@ -28,7 +28,7 @@ class Posterior(Fitted):
 
     def design(self, count: int) -> Tensor:
         """Each coalition is followed by its complement."""
-        halves = for_shapley(self.meter.n, count // 2, self.generator)
+        halves = for_shapley(self.cached.n, count // 2, self.generator)
         return torch.stack([halves, ~halves], 1).flatten(0, 1)
 
     def solve(self, coalitions: Tensor, values: Tensor, noise: Noise, walks: int) -> Parts:

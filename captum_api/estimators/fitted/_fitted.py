@@ -8,13 +8,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from ._difference import Difference
-from ._estimator import Estimator, Parts
-from ._exact import Exact
-from ._meter import Meter
+from .._estimator import Estimator, Parts
+from .._exact import Exact
+from .._sampling import error_share, warn_of_missed_tolerance
+from .._settings import Settings
+from ..runtime import CachedGame
+from ..walks import Difference
 from ._process import Plane
-from ._sampling import error_share, warn_of_missed_tolerance
-from ._settings import Settings
 
 # A fit takes memory in the square of its coalitions, and time in the cube.
 LARGEST_FIT = 4096
@@ -92,14 +92,14 @@ class Fitted(Estimator):
         once, per_walk = self.cost(n, self.settings)
         return min(self.settings.n_samples, -((once - min(LARGEST_FIT, 2**n)) // max(per_walk, 1)))
 
-    def run(self, meter: Meter, generator: torch.Generator) -> tuple[Parts, int]:
-        self.meter, self.generator = meter, generator
+    def run(self, cached: CachedGame, generator: torch.Generator) -> tuple[Parts, int]:
+        self.cached, self.generator = cached, generator
         most, tolerance = self._fitted_walks(), self.settings.tolerance
         with torch.device("cpu"):
             coalitions = self.design(self.evaluations(most, noisy=False))
         if coalitions is None:
             self.name = Difference.name
-            return Difference(self.game, self.settings).run(meter, generator)
+            return Difference(self.game, self.settings).run(cached, generator)
         walks = min(_FIRST_STAGE, most) if tolerance else most
         while True:
             parts = self._fit(coalitions[: self.evaluations(walks, noisy=False)], walks)
@@ -111,7 +111,7 @@ class Fitted(Estimator):
             walks = min(2 * walks, most)
         if (left := self.settings.n_samples - walks) >= _FEWEST_WALKS_AFTER:
             rest = Difference(self.game, replace(self.settings, n_samples=left))
-            more, walked = rest.run(meter, generator)
+            more, walked = rest.run(cached, generator)
             return _blend(parts, more, walked / (walked + _WORTH * walks)), walks + walked
         if tolerance:
             warn_of_missed_tolerance(tolerance, walks, share)
@@ -119,13 +119,13 @@ class Fitted(Estimator):
 
     def evaluate(self, coalitions: Tensor) -> Tensor:
         """v, of shape (K, G), on the CPU and in float64."""
-        rows = coalitions.to(self.meter.device)
-        with torch.device(self.meter.device):
-            return self.meter.values(len(rows), lambda index: rows[index]).cpu().double()
+        rows = coalitions.to(self.cached.device)
+        with torch.device(self.cached.device):
+            return self.cached.values(len(rows), lambda index: rows[index]).cpu().double()
 
     def rounding(self, values: Tensor) -> Tensor:
         """The size of each game's rounding errors, (G,)."""
-        epsilon = max(torch.finfo(kind).eps for kind in (self.game.output_dtype, self.meter.dtype))
+        epsilon = max(torch.finfo(kind).eps for kind in (self.game.output_dtype, self.cached.dtype))
         return values.abs().amax(0) * (2**-8 if self.game.half_precision else 2 * epsilon)
 
     def _fit(self, coalitions: Tensor, walks: int) -> Parts:
@@ -144,8 +144,8 @@ class Fitted(Estimator):
         self.generator.set_state(state)
         return {
             name: torch.stack([result[name] for result in results], -1)
-            .to(self.meter.dtype)
-            .to(self.meter.device)
+            .to(self.cached.dtype)
+            .to(self.cached.device)
             for name in results[0]
         }
 

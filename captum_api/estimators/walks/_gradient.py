@@ -6,8 +6,8 @@ import warnings
 import torch
 from torch import Tensor
 
+from .._settings import Settings
 from ._difference import Difference
-from ._settings import Settings
 from ._walks import Anchors, Walks
 
 # `auto` takes the gradient only where forward differences would be slow.
@@ -68,15 +68,17 @@ class Gradient(Walks):
         return ["lower n_samples", "raise stride"]
 
     def anchors(self) -> Anchors:
-        meter = self.meter
-        empty, slopes = meter.slopes(torch.zeros(1, meter.n, dtype=torch.bool, device=meter.device))
-        values = self.singles_full_and_empty(meter.n + 1)
+        cached = self.cached
+        empty, slopes = cached.slopes(
+            torch.zeros(1, cached.n, dtype=torch.bool, device=cached.device)
+        )
+        values = self.singles_full_and_empty(cached.n + 1)
         return Anchors(empty[0], values[-1], values[:-1], slopes[0])
 
     def marginals(self, ranks: Tensor, path: Tensor, steps: range) -> Tensor:
         """The slopes. Their forward passes fill in the path."""
-        sizes = self.meter.arange(steps.start, steps.stop, steps.step)
-        values, slopes = self.meter.slopes((ranks[:, None] < sizes[:, None]).flatten(0, 1))
+        sizes = self.cached.arange(steps.start, steps.stop, steps.step)
+        values, slopes = self.cached.slopes((ranks[:, None] < sizes[:, None]).flatten(0, 1))
         path[:, sizes] = values.unflatten(0, (len(ranks), len(steps)))
         return slopes.unflatten(0, (len(ranks), len(steps)))
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from .._base import widest_float
-from ..game import Game
+from ..._base import widest_float
+from ...game import Game
 from ._memory import Memory
-from ._team import Team
+from ._ranks import Ranks
 
 # The most elements in a block of coalitions or slopes. It keeps memory linear in n.
 BLOCK_ELEMENTS = 2**21
@@ -19,15 +19,15 @@ BLOCK_ELEMENTS = 2**21
 VALUE_BYTES, SLOPE_BYTES = 2**27, 2**23
 
 
-class Meter:
+class CachedGame:
     """Gives results with the games flattened into a last dimension G, ready for long sums.
 
     Unless the game is noisy, it evaluates no coalition that it remembers. A pass for slopes is
     remembered apart from a forward pass, which may be more precise.
     """
 
-    def __init__(self, game: Game, team: Team, description: str | None, planned: int) -> None:
-        self._game, self._team = game, team
+    def __init__(self, game: Game, ranks: Ranks, description: str | None, planned: int) -> None:
+        self._game, self._ranks = game, ranks
         self.n, self.n_games, self.device = game.n_features, math.prod(game.shape), game.device
         self.dtype = widest_float(self.device)
         self.evaluations = 0
@@ -35,7 +35,7 @@ class Meter:
         self.known_table: Tensor | None = None
         self._served = 0
         self._bar = None
-        if description is not None and team.rank == 0:
+        if description is not None and ranks.rank == 0:
             self._bar = tqdm(total=planned, desc=description, unit=" coalitions", file=sys.stderr)
 
     def arange(self, *bounds: int) -> Tensor:
@@ -62,7 +62,7 @@ class Meter:
         """v(∅) and v(all), of shape (2, G)."""
         ends = (self.arange(2)[:, None] == 1).expand(-1, self.n)
         # Ranks on different hardware would each know slightly different values.
-        if self._team.size > 1 or (known := self._game.known_ends) is None:
+        if self._ranks.size > 1 or (known := self._game.known_ends) is None:
             return self._recall(self.memory, ends, self._values)
         rows = known.reshape(2, self.n_games).to(self.dtype)
         return self._recall(self.memory, ends, lambda new: rows[new[:, 0].long()])
@@ -102,7 +102,7 @@ class Meter:
     ) -> Tensor:
         def share(new: Tensor) -> Tensor:
             self.evaluations += len(new)
-            return self._team.share(new, evaluate, lambda: self.zeros(len(new), *shape))
+            return self._ranks.share(new, evaluate, lambda: self.zeros(len(new), *shape))
 
         self._served += len(coalitions)
         if self._bar is not None:
@@ -117,7 +117,7 @@ class Meter:
 
     def _on_batch(self, count: int) -> None:
         if self._bar is not None:
-            self._bar.update(min(count * self._team.size, self._served - self._bar.n))
+            self._bar.update(min(count * self._ranks.size, self._served - self._bar.n))
 
     def _values(self, coalitions: Tensor) -> Tensor:
         evaluate = self._game.values if coalitions.ndim == 2 else self._game.values_by_example

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._base import widest_float
-from ._meter import BLOCK_ELEMENTS
-from ._sampling import Sampler, unit_of
+from ..._base import widest_float
+from .._sampling import Sampler, unit_of
+from ..runtime import BLOCK_ELEMENTS
 
 
 class Anchors(NamedTuple):
@@ -43,18 +43,18 @@ class Walks(Sampler):
         """Evaluates the path between its ends, unless `marginals` does."""
 
     def singles_full_and_empty(self, count: int) -> Tensor:
-        n, features = self.meter.n, self.meter.arange(self.meter.n)
-        return self.meter.values(count, lambda r: (r[:, None] == features) | (r[:, None] == n))
+        n, features = self.cached.n, self.cached.arange(self.cached.n)
+        return self.cached.values(count, lambda r: (r[:, None] == features) | (r[:, None] == n))
 
     def run_round(self, walks: int) -> Tensor:
-        meter, settings = self.meter, self.settings
-        drawn = draw_round(settings.sampler, walks, meter.n, self.generator, meter.device)
+        cached, settings = self.cached, self.settings
+        drawn = draw_round(settings.sampler, walks, cached.n, self.generator, cached.device)
         if self.game.noisy:
             results = [self._walk(self.anchors(), ranks) for ranks in drawn.ranks.split(1)]
         else:
             anchors = self._shared_anchors
             rows = 1 if anchors.singles is None else len(self._steps) + 1
-            together = max(1, BLOCK_ELEMENTS // (rows * meter.n * meter.n_games))
+            together = max(1, BLOCK_ELEMENTS // (rows * cached.n * cached.n_games))
             results = [self._walk(anchors, ranks) for ranks in drawn.ranks.split(together)]
         scale = unit_of(values := torch.cat(results))
         return drawn.variance_of_sum(values / scale).sqrt() * scale
@@ -65,11 +65,11 @@ class Walks(Sampler):
 
     @property
     def _steps(self) -> range:
-        return range(self.settings.stride, self.meter.n, self.settings.stride)
+        return range(self.settings.stride, self.cached.n, self.settings.stride)
 
     def _walk(self, anchors: Anchors, ranks: Tensor) -> Tensor:
         """Each walk's estimate of the values: (W, n, G)."""
-        path = self.meter.zeros(len(ranks), self.meter.n + 1)
+        path = self.cached.zeros(len(ranks), self.cached.n + 1)
         path[:, 0], path[:, -1] = anchors.empty, anchors.full
         self.fill_path(path, anchors, ranks)
         results = {"baseline_output": path[:, 0], "output": path[:, -1]}
@@ -88,15 +88,18 @@ class Walks(Sampler):
 
     def _book(self, at_empty: Tensor, ranks: Tensor, path: Tensor) -> tuple[Tensor, Tensor]:
         """Each walk's positive and negative bookings, (W, n, G). By pair, they give P and N."""
-        meter, n = self.meter, self.meter.n
-        positive, negative = meter.zeros(len(ranks), n), meter.zeros(len(ranks), n)
+        cached, n = self.cached, self.cached.n
+        positive, negative = cached.zeros(len(ranks), n), cached.zeros(len(ranks), n)
         if self.settings.pairs and "positive_pairs" not in self.sums:
-            self.sums |= {"positive_pairs": meter.zeros(n, n), "negative_pairs": meter.zeros(n, n)}
+            self.sums |= {
+                "positive_pairs": cached.zeros(n, n),
+                "negative_pairs": cached.zeros(n, n),
+            }
         previous = at_empty.expand(len(ranks), 1, -1, -1)
         length = max(1, BLOCK_ELEMENTS // positive.numel())
         for start in range(0, len(self._steps), length):
             steps = self._steps[start : start + length]
-            sizes = meter.arange(steps.start, steps.stop, steps.step)
+            sizes = cached.arange(steps.start, steps.stop, steps.step)
             marginals = self.marginals(ranks, path, steps)
             absent = ranks[:, None] >= sizes[:, None]
             changes = marginals.diff(dim=1, prepend=previous).masked_fill_(~absent[..., None], 0)

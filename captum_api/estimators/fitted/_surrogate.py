@@ -17,13 +17,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._difference import Difference
+from .._estimator import Estimator
+from .._exact import Exact
+from .._sampling import Sampler, unit_of
+from .._settings import Settings
+from ..walks import Difference
 from ._draws import Draws
-from ._estimator import Estimator
-from ._exact import Exact
 from ._fitted import LARGEST_FIT
-from ._sampling import Sampler, unit_of
-from ._settings import Settings
 
 # The largest fit must have several coalitions for each feature.
 MOST_FEATURES = 512
@@ -82,11 +82,11 @@ class Surrogate(Sampler):
 
     def run_round(self, walks: int) -> Tensor:
         """The round's estimate counts once for each walk."""
-        meter = self.meter
-        design = draw_design(meter.n, walks * (meter.n - 1) / 2, self.generator)
-        coalitions = torch.cat([design.coalitions.new_ones(1, meter.n), design.coalitions])
-        both = torch.cat([coalitions, ~coalitions]).to(meter.device)
-        values, complements = meter.values(len(both), lambda rows: both[rows]).chunk(2)
+        cached = self.cached
+        design = draw_design(cached.n, walks * (cached.n - 1) / 2, self.generator)
+        coalitions = torch.cat([design.coalitions.new_ones(1, cached.n), design.coalitions])
+        both = torch.cat([coalitions, ~coalitions]).to(cached.device)
+        values, complements = cached.values(len(both), lambda rows: both[rows]).chunk(2)
         scale = unit_of(odd := values - complements)
         shapley, variance = solve(design, coalitions, (odd / scale).cpu().double())
         shapley = shapley.to(values) * scale

@@ -7,14 +7,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..explanation import Explanation
-from ..game import Game, Subgame
-from ._estimate import choose, estimate
+from ...explanation import Explanation
+from ...game import Game, Subgame
+from .._estimate import choose, estimate
+from .._settings import RULES, Settings
+from ..runtime import CachedGame, Ranks
 from ._evidence import with_evidence
-from ._meter import Meter
 from ._screen import Screen, most_evaluations
-from ._settings import RULES, Settings
-from ._team import Team
 
 
 def estimate_screened(
@@ -24,15 +23,15 @@ def estimate_screened(
     n = game.n_features
     if keep is None or keep >= n:
         return estimate(game, settings, feature_names)
-    team = Team(settings.process_group)
-    with team.preparing():
+    ranks = Ranks(settings.process_group)
+    with ranks.preparing():
         _check_budget(game, settings, keep)
-    team.agree(game, settings)
+    ranks.agree(game, settings)
     description = settings.progress and "Screening"
-    with closing(Meter(game, team, description, most_evaluations(n))) as meter:
-        screen = Screen(meter, keep)
+    with closing(CachedGame(game, ranks, description, most_evaluations(n))) as cached:
+        screen = Screen(cached, keep)
         kept = screen.run()
-    left = settings.max_evaluations - meter.evaluations
+    left = settings.max_evaluations - cached.evaluations
     inner = estimate(Subgame(game, kept), replace(settings, max_evaluations=left, evidence=None))
     solo = screen.solo.T.reshape(*game.shape, n).to(inner.values)
     full = screen.full.view(game.shape).to(inner.output)
@@ -44,7 +43,7 @@ def estimate_screened(
         output=full,
         unexplained=full - inner.output,
         screened_out=sorted(set(range(n)) - set(kept.tolist())),
-        n_evaluations=meter.evaluations + inner.n_evaluations,
+        n_evaluations=cached.evaluations + inner.n_evaluations,
     )
     return with_evidence(game, widened, settings)
 

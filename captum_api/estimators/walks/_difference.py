@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._settings import Settings
+from .._settings import Settings
 from ._walks import Anchors, Walks
 
 
@@ -16,13 +16,13 @@ class Difference(Walks):
 
     def anchors(self) -> Anchors:
         if not self.settings.needs_interactions:
-            return Anchors(*self.meter.ends())
-        values = self.singles_full_and_empty(self.meter.n + 2)
+            return Anchors(*self.cached.ends())
+        values = self.singles_full_and_empty(self.cached.n + 2)
         singles, full, empty = values[:-2], values[-2], values[-1]
         return Anchors(empty, full, singles, singles - empty)
 
     def fill_path(self, path: Tensor, anchors: Anchors, ranks: Tensor) -> None:
-        meter, steps = self.meter, self.meter.n - 1
+        cached, steps = self.cached, self.cached.n - 1
         if anchors.singles is not None:  # `marginals` fills in the rest.
             path[:, 1] = anchors.singles[ranks.argmin(1)]
             return
@@ -30,23 +30,23 @@ class Difference(Walks):
         def coalitions(rows: Tensor) -> Tensor:
             return ranks.index_select(0, rows // steps) <= (rows % steps)[:, None]
 
-        values = meter.values(len(ranks) * steps, coalitions)
-        path[:, 1:-1] = values.view(len(ranks), steps, meter.n_games)
+        values = cached.values(len(ranks) * steps, coalitions)
+        path[:, 1:-1] = values.view(len(ranks), steps, cached.n_games)
 
     def marginals(self, ranks: Tensor, path: Tensor, steps: range) -> Tensor:
         """v(S ∪ {i}) − v(S) for the absent features."""
         # One request holds the path too, so that a game can share work among like coalitions.
-        meter = self.meter
-        unknown = len(steps) - (steps[-1] == meter.n - 1)  # The last step leads to v(all).
-        row, later = torch.triu_indices(unknown, meter.n, steps[0], device=meter.device)
+        cached = self.cached
+        unknown = len(steps) - (steps[-1] == cached.n - 1)  # The last step leads to v(all).
+        row, later = torch.triu_indices(unknown, cached.n, steps[0], device=cached.device)
 
         def coalitions(rows: Tensor) -> Tensor:
             walk, cell = ranks[rows // len(row)], rows[:, None] % len(row)
             return (walk < steps[0] + row[cell]) | (walk == later[cell])
 
-        values = meter.values(len(ranks) * len(row), coalitions)
-        by_rank = path[:, -1:, None].repeat(1, len(steps), meter.n, 1)
-        by_rank[:, row, later] = values.view(len(ranks), len(row), meter.n_games)
+        values = cached.values(len(ranks) * len(row), coalitions)
+        by_rank = path[:, -1:, None].repeat(1, len(steps), cached.n, 1)
+        by_rank[:, row, later] = values.view(len(ranks), len(row), cached.n_games)
         path[:, steps.start + 1 : steps.stop + 1] = by_rank.diagonal(steps[0], 1, 2).mT
         by_feature = by_rank.gather(2, ranks[:, None, :, None].expand_as(by_rank))
         return by_feature - path[:, steps.start : steps.stop, None]

@@ -1,0 +1,4 @@
+"""Estimators that fit a model to the game, to make more of each evaluation."""
+
+from ._posterior import Posterior
+from ._surrogate import Surrogate
