@@ -1,6 +1,6 @@
 """The time to a map as good as the paper's 30 walks, for each mix of the estimator's settings.
 
-    python benchmarks/time_to_map.py DATA {tune,resnet18,resnet50}
+    python -m benchmarks.speed.time_to_map DATA {tune,resnet18,resnet50}
 
 Times are CPU seconds on one thread. The paper's procedure is timed on one walk of each photograph
 and scaled to 30. Mixes in bfloat16 run only on a processor that has it.
@@ -15,12 +15,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from benchmarks.shared.photographs import list_photographs, load_resnet
+from benchmarks.shared.saved_results import remember, show, timed
+from benchmarks.speed.reference_maps import PAPER_WALKS, SETTINGS, Reference
 from captum_api import fast_copy, metrics
 from captum_api.acceleration import has_fast_bfloat16
 from captum_api.vision import explain_image
-from photographs import list_photographs, load_resnet
-from reference_maps import PAPER_WALKS, SETTINGS, Reference
-from saved_results import remember, show, timed
 
 
 class Mix(NamedTuple):

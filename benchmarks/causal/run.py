@@ -1,6 +1,6 @@
 """do-Shapley: error, refits, cost, a comparison with DoWhy, real data and memory.
 
-    python benchmarks/causal.py DATA_FOLDER [PART ...]
+    python -m benchmarks.causal.run DATA_FOLDER [PART ...]
 
 DATA_FOLDER/causal holds sachs.csv, auto_mpg.csv and their *_edges.csv; only `real` reads it.
 `dowhy` needs DoWhy. Times are CPU seconds on one thread. Results are kept in
@@ -17,12 +17,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from benchmarks.causal.peers import UncachedGame, dowhy_explain, dowhy_fit
+from benchmarks.causal.systems import chain, nonlinear, random_equations, random_graph
+from benchmarks.shared.saved_results import remember, timed
 from captum_api import importance
 from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
 from captum_api.estimators import Settings, estimate
-from causal_peers import UncachedGame, dowhy_explain, dowhy_fit
-from causal_systems import chain, nonlinear, random_equations, random_graph
-from saved_results import remember, timed
 
 
 def kept(measure, *case):

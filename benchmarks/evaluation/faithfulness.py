@@ -1,7 +1,7 @@
 """The paper's evaluation: how faithful each method's map is on ImageNet photographs.
 
-    python benchmarks/faithfulness.py DATA --model resnet18
-    python benchmarks/faithfulness.py DATA --model vgg19 --paper
+    python -m benchmarks.evaluation.faithfulness DATA --model resnet18
+    python -m benchmarks.evaluation.faithfulness DATA --model vgg19 --paper
 
 The predicted class's logit is explained, from a baseline of zero after normalisation. Each
 photograph's result is saved when it ends, and a second run continues from there.
@@ -17,12 +17,12 @@ import torchvision
 from captum.attr import IntegratedGradients
 from torch import Tensor, nn
 
+from benchmarks.shared.photographs import MEAN, STD, list_photographs, load_photograph, load_resnet
 from captum_api.acceleration import fast_copy
 from captum_api.comparison import METHODS, Method, compare
 from captum_api.masks import patch_mask
-from photographs import MEAN, STD, list_photographs, load_photograph, load_resnet
 
-RESULTS = Path(__file__).parent / "results" / "faithfulness"
+RESULTS = Path(__file__).parents[1] / "results" / "faithfulness"
 METRICS = ["insertion", "deletion", "insertion_area", "deletion_area", "features_to_match"]
 
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision import transforms
 
+from benchmarks.shared.photographs import MEAN, STD, load_resnet
 from captum_api import fast_copy
 from captum_api.vision._preprocessing import named_baseline
-from photographs import MEAN, STD, load_resnet
 
 MODELS = ("resnet18", "resnet50", "vit")
 SIZE, GRID, STEPS = 224, 14, 10

@@ -1,4 +1,4 @@
-"""Causal models with known equations, for benchmarks/causal.py."""
+"""Causal models with known equations, for run.py."""
 
 import random
 from itertools import pairwise

@@ -1,7 +1,7 @@
 """The class map beside its peers, on the odd photographs, which the tuning never saw.
 
-    python benchmarks/class_maps.py DATA --model resnet50
-    python benchmarks/class_maps.py DATA --model resnet50 --parts cost --cases 3
+    python -m benchmarks.class_maps.run DATA --model resnet50
+    python -m benchmarks.class_maps.run DATA --model resnet50 --parts cost --cases 3
 
 Run `cost` in a process of its own, since it reports the peak memory. Results are saved as they
 come, and a second run continues from there.
@@ -22,10 +22,10 @@ from PIL import Image
 from scipy.stats import spearmanr
 from torch import Tensor, nn
 
+from benchmarks.class_maps.scoring import GRID, MODELS, SIZE, Classifier, area_gaps, crop, spread
+from benchmarks.shared.photographs import list_photographs
+from benchmarks.shared.saved_results import remember, show, timed
 from captum_api import diagnostics, vision
-from class_maps_scoring import GRID, MODELS, SIZE, Classifier, area_gaps, crop, spread
-from photographs import list_photographs
-from saved_results import remember, show, timed
 
 OURS = "Class map"
 
@@ -43,7 +43,7 @@ class Benchmark:
 
     @cached_property
     def methods(self) -> dict[str, Callable[[Image.Image, int], Tensor]]:
-        from class_maps_peers import peers
+        from benchmarks.class_maps.peers import peers
 
         def on_picture(peer: Callable, picture: Image.Image, target: int) -> Tensor:
             return peer(self.inputs(picture), target)

@@ -1,6 +1,6 @@
 """Choose the class map's path, depths, blend, smoothing and samples, on the even photographs.
 
-    python benchmarks/class_maps_tuning.py DATA --model resnet18
+    python -m benchmarks.class_maps.tuning DATA --model resnet18
 
 Each variant changes one thing in the first. Slopes and scores are saved as they come.
 """
@@ -15,11 +15,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from benchmarks.class_maps.scoring import (
+    GRID,
+    SIZE,
+    Classifier,
+    area_gaps,
+    crop,
+    spread,
+    to_patches,
+)
+from benchmarks.shared.photographs import list_photographs
+from benchmarks.shared.saved_results import RESULTS, remember, remember_tensors, show
 from captum_api.game import LayerPaths, Model
 from captum_api.vision._preprocessing import blurred
-from class_maps_scoring import GRID, SIZE, Classifier, area_gaps, crop, spread, to_patches
-from photographs import list_photographs
-from saved_results import RESULTS, remember, remember_tensors, show
 
 
 @dataclass(frozen=True)

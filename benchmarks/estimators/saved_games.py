@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-TABLES = Path(__file__).parent / "results" / "tables"
+TABLES = Path(__file__).parents[1] / "results" / "tables"
 RECORDS = TABLES.parent / "replays.jsonl"
 FEATURES = {"table": 20, "sentence": 11, "image": 12, "passages": 9}
 TUNING, REPORTED = (0, 2), (1, 3)

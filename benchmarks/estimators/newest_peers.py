@@ -1,7 +1,7 @@
-"""Replays the Shapley estimators of shap and shapiq on the saved games, for `estimators.py`.
+"""Replays the Shapley estimators of shap and shapiq on the saved games, for `run.py`.
 
     make peers-setup
-    .venv-peers/bin/python benchmarks/newest_peers.py [table] [sentence] [image] [passages]
+    .venv-peers/bin/python -m benchmarks.estimators.newest_peers [table] [sentence] [image] [passages]
 
 shapiq needs Python 3.12, so this runs in an environment of its own, without torch.
 """
@@ -17,7 +17,7 @@ import shapiq
 from shapiq import approximator
 from threadpoolctl import threadpool_limits
 
-from saved_games import FEATURES, SHAPLEY_WALKS, replay
+from benchmarks.estimators.saved_games import FEATURES, SHAPLEY_WALKS, replay
 
 
 def shap_permutation(game, budget, seed):

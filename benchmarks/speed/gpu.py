@@ -1,6 +1,6 @@
 """The paper's setting on a GPU: ResNet-50, 224 px, 20 × 20 patches, beside the paper's procedure.
 
-    python benchmarks/gpu.py
+    python -m benchmarks.speed.gpu
 
 It explains scikit-image's cat, and needs no other data. Without a model hub, --random-weights
 gives valid times; the correlations then say little.
@@ -15,9 +15,9 @@ import torch
 from PIL import Image
 from skimage.data import chelsea
 
+from benchmarks.shared.photographs import load_resnet, normalised_crop, predicted_class
+from benchmarks.shared.saved_results import show
 from captum_api import AggregatedPositiveInteractions, fast_copy, masks
-from photographs import load_resnet, normalised_crop, predicted_class
-from saved_results import show
 
 # (stride, walks)
 MIXES = [(1, 8), (10, 16), (20, 24), (20, 48), (40, 48)]

@@ -12,7 +12,7 @@ import torch
 
 from captum_api._base import write_atomically
 
-RESULTS = Path(__file__).parent / "results"
+RESULTS = Path(__file__).parents[1] / "results"
 
 
 def remember(name: str, key: str, measure: Callable[[], Any]) -> Any:

@@ -1,6 +1,6 @@
 """Which method finds the sources of an answer, and at what cost?
 
-    OMP_NUM_THREADS=1 python benchmarks/answers.py DATA_FOLDER
+    OMP_NUM_THREADS=1 python -m benchmarks.answers.run DATA_FOLDER
 
 The folder holds rgb_counterfactual.jsonl. Every scored prompt is saved, so a second run goes on
 from the first. Methods share those scores, except on the questions that are timed. The questions
@@ -19,10 +19,10 @@ import torch
 import transformers
 from torch import Tensor
 
-from answers_methods import Methods, listing_scorer, storing_scorer
-from answers_questions import Question, rgb, two_facts
+from benchmarks.answers.methods import Methods, listing_scorer, storing_scorer
+from benchmarks.answers.questions import Question, rgb, two_facts
+from benchmarks.shared.saved_results import RESULTS, remember, show, timed
 from captum_api import Explanation
-from saved_results import RESULTS, remember, show, timed
 
 SMOL, T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-base"
 

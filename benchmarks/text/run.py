@@ -1,6 +1,6 @@
 """Faithfulness, accuracy, time and memory of `explain_text`, on DistilBERT tuned for SST-2.
 
-    python benchmarks/text.py DATA_FOLDER [SECTION ...]
+    python -m benchmarks.text.run DATA_FOLDER [SECTION ...]
 
 The folder holds sst2_dev.tsv and imdb_sample.tsv, each with a `sentence` column. Times are the
 CPU time of one thread. Results are saved as they come, and a second run goes on from them.
@@ -22,11 +22,11 @@ import transformers
 from captum.attr import LayerIntegratedGradients, ShapleyValueSampling
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from benchmarks.shared.saved_results import RESULTS, remember, remember_tensors, timed
 from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, metrics
 from captum_api.cli.text import DEFAULT_MODEL
 from captum_api.text import explain_text
 from captum_api.text._units import encode
-from saved_results import RESULTS, remember, remember_tensors, timed
 
 FIGURE_3 = {
     "can hardly be taken seriously on any level": "it doesn't matter what one's political views "

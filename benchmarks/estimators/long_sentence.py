@@ -1,6 +1,6 @@
 """The default API of a sentence of 20 words, beside the walks by differences of version 0.1.0.
 
-    python benchmarks/long_sentence.py DATA [--sentences 1 3]
+    python -m benchmarks.estimators.long_sentence DATA [--sentences 1 3]
 
 There are too many coalitions for exact values. Walks are unbiased, so their error is the spread of
 three runs, and the mean of those runs stands for the truth, less its own variance. Even sentences
@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from benchmarks.estimators.exact_games import sentences_of, sentiment_model
+from benchmarks.shared.saved_results import remember, show, timed
 from captum_api.text import explain_text
-from exact_games import sentences_of, sentiment_model
-from saved_results import remember, show, timed
 
 METHODS = {"walks": {"estimator": "difference"}, "default": {}}
 SEEDS = {"walks": 3, "default": 3}

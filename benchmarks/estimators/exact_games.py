@@ -1,6 +1,6 @@
 """Real models as games small enough to solve exactly, saved as tables of all their coalitions.
 
-    python benchmarks/exact_games.py DATA [table] [sentence] [image] [passages]
+    python -m benchmarks.estimators.exact_games DATA [table] [sentence] [image] [passages]
 
 Each game is a function of 0/1 rows. The even games of each kind are for tuning, and the odd for
 reports. `saved_games.py` replays them.
@@ -17,10 +17,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from benchmarks.estimators.saved_games import FEATURES, REPORTED, TUNING, SavedGame, path_of
+from benchmarks.shared.photographs import (
+    list_photographs,
+    load_photograph,
+    load_resnet,
+    predicted_class,
+)
+from benchmarks.shared.saved_results import timed
 from captum_api import fast_copy
-from photographs import list_photographs, load_photograph, load_resnet, predicted_class
-from saved_games import FEATURES, REPORTED, TUNING, SavedGame, path_of
-from saved_results import timed
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 READER = "google/flan-t5-small"

@@ -1,6 +1,6 @@
 """A model that leans on a watermark stamped four times: which methods put the watermark first?
 
-    python benchmarks/planted_cue.py
+    python -m benchmarks.evaluation.planted_cue
 
 Images are 4 x 4 cells of noise. A watermark fills four cells in 90% of class 1 and 5% of class 0;
 a ring fills one cell in 75% and 25%. The watermark is thus the stronger cue, at 5.1 in log-odds

@@ -1,8 +1,8 @@
 """The estimators' error at equal evaluations and at equal time, on the saved games.
 
-    python benchmarks/exact_games.py DATA
-    .venv-peers/bin/python benchmarks/newest_peers.py
-    python benchmarks/estimators.py [api] [shapley]
+    python -m benchmarks.estimators.exact_games DATA
+    .venv-peers/bin/python -m benchmarks.estimators.newest_peers
+    python -m benchmarks.estimators.run [api] [shapley]
 
 Runs are replayed from the table of all coalitions, which allows many seeds. A run's evaluations
 are its distinct coalitions. Its time is the method's own plus, for each call, what the real model
@@ -18,9 +18,16 @@ import pandas as pd
 import torch
 from captum.attr import KernelShap, ShapleyValueSampling
 
+from benchmarks.estimators.saved_games import (
+    FEATURES,
+    REPORTED,
+    SHAPLEY_WALKS,
+    TUNING,
+    read_records,
+    replay,
+)
+from benchmarks.shared.saved_results import show
 from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling
-from saved_games import FEATURES, REPORTED, SHAPLEY_WALKS, TUNING, read_records, replay
-from saved_results import show
 
 API_WALKS = (2, 4, 8, 12, 25)
 

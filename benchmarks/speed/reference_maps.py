@@ -3,7 +3,7 @@
 Algorithm 1 is written out here without the library, so that the library is not its own judge.
 Each walk is saved when it ends, and a second run continues from there.
 
-    python benchmarks/reference_maps.py DATA --model resnet18 --photographs 1 9 17
+    python -m benchmarks.speed.reference_maps DATA --model resnet18 --photographs 1 9 17
 """
 
 import argparse
@@ -15,8 +15,13 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
-from photographs import list_photographs, load_photograph, load_resnet, predicted_class
-from saved_results import RESULTS, remember_tensors
+from benchmarks.shared.photographs import (
+    list_photographs,
+    load_photograph,
+    load_resnet,
+    predicted_class,
+)
+from benchmarks.shared.saved_results import RESULTS, remember_tensors
 
 CACHE = RESULTS / "walks"
 PAPER_WALKS = 30

@@ -1,6 +1,6 @@
 """Speed and memory, each beside its peer in the same run.
 
-    python benchmarks/speed.py DATA [SECTION ...]
+    python -m benchmarks.speed.run DATA [SECTION ...]
 
 Times are CPU seconds on one thread. Results are saved as they come; delete benchmarks/results to
 measure again.
@@ -19,13 +19,12 @@ import torch
 from captum.attr import ShapleyValueSampling
 from torch import Tensor, nn
 
-import scaling
-import time_to_map
+from benchmarks.shared.photographs import list_photographs, load_resnet
+from benchmarks.shared.saved_results import remember, show, timed
+from benchmarks.speed import scaling, time_to_map
+from benchmarks.speed.reference_maps import SETTINGS, Reference
 from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, fast_copy
 from captum_api.acceleration import has_fast_bfloat16
-from photographs import list_photographs, load_resnet
-from reference_maps import SETTINGS, Reference
-from saved_results import remember, show, timed
 
 IN_A_ROW = 5
 

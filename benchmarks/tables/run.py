@@ -1,6 +1,6 @@
 """explain_table beside shap, on a pipeline with histogram gradient boosting.
 
-    python benchmarks/tables.py [exact] [permutation] [growth]
+    python -m benchmarks.tables.run [exact] [permutation] [growth]
 
 The table is generated: 8 columns of numbers, some correlated, rounded or missing, and 6 of text.
 shap's tabular masker takes numbers only, so it gets category codes and a function that decodes
@@ -21,8 +21,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
+from benchmarks.shared.saved_results import remember, show, timed
 from captum_api.tables import explain_table
-from saved_results import remember, show, timed
 
 LEVELS = {f"text{i}": np.array(list("abcdefgh"[:k])) for i, k in enumerate([2, 3, 4, 5, 6, 8])}
 N_JUDGED = 10  # rows with exact values, which take 2^14 coalitions each

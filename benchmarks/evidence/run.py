@@ -1,6 +1,6 @@
 """How small the sets of evidence are, and what the search costs.
 
-    python benchmarks/evidence.py DATA
+    python -m benchmarks.evidence.run DATA
 
 On sentences, the search runs beside the table of all coalitions, which gives the smallest
 sufficient set that exists, and the fewest top words by exact Shapley value that are enough.
@@ -13,9 +13,9 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from benchmarks.shared.saved_results import remember, show
+from benchmarks.text.run import Bench, Sentence
 from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling
-from saved_results import remember, show
-from text import Bench, Sentence
 
 SHARE, PAIRS = 0.8, [(2, 17), (5, 29), (11, 12)]
 

@@ -1,6 +1,6 @@
 """Whether each method's map of a photograph depends on the class and on the weights.
 
-    python benchmarks/diagnostics.py DATA
+    python -m benchmarks.evaluation.diagnostics DATA
 
 The setting is that of faithfulness.py on ResNet-18. Each photograph's result is saved when it ends.
 """
@@ -11,13 +11,13 @@ from pathlib import Path
 import pandas as pd
 from captum.attr import IntegratedGradients
 
+from benchmarks.evaluation.faithfulness import SMALL, print_means
+from benchmarks.shared.photographs import list_photographs, load_photograph, load_resnet
 from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, fast_copy
 from captum_api.diagnostics import Method, Report, check
 from captum_api.masks import patch_mask
-from faithfulness import SMALL, print_means
-from photographs import list_photographs, load_photograph, load_resnet
 
-RESULTS = Path(__file__).parent / "results" / "diagnostics"
+RESULTS = Path(__file__).parents[1] / "results" / "diagnostics"
 SETTING = SMALL["resnet18"]
 METHODS = {
     "API": Method(AggregatedPositiveInteractions, n_samples=SETTING.walks, estimator="gradient"),

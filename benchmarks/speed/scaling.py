@@ -1,4 +1,4 @@
-"""Time and peak memory as a job grows, and as ranks are added. Run through speed.py."""
+"""Time and peak memory as a job grows, and as ranks are added. Run through run.py."""
 
 import multiprocessing
 import resource
@@ -13,9 +13,9 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from benchmarks.shared.photographs import list_photographs, load_photograph, load_resnet
+from benchmarks.shared.saved_results import remember, show, timed
 from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, fast_copy, masks
-from photographs import list_photographs, load_photograph, load_resnet
-from saved_results import remember, show, timed
 
 
 def in_fresh_processes(*jobs):

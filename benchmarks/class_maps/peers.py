@@ -11,7 +11,7 @@ from captum.attr import LayerAttribution, LayerIntegratedGradients
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from torch import Tensor, nn
 
-from class_maps_scoring import GRID, SIZE, Classifier, to_patches
+from benchmarks.class_maps.scoring import GRID, SIZE, Classifier, to_patches
 
 # As many steps as the class map takes, and as many evaluations as fit into its time.
 STEPS, EVALUATIONS = 8, 32

@@ -15,7 +15,7 @@ from sklearn.linear_model import Lasso
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from answers_questions import Question
+from benchmarks.answers.questions import Question
 from captum_api import Explanation
 from captum_api._base import write_atomically
 from captum_api.game._answer_scorer import AnswerScorer

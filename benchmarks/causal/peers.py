@@ -1,4 +1,4 @@
-"""What benchmarks/causal.py compares with: DoWhy's gcm, and sampling without a cache."""
+"""What run.py compares with: DoWhy's gcm, and sampling without a cache."""
 
 import math
 
