@@ -13,4 +13,5 @@ from ._checks import (
 )
 from ._features import Features
 from ._files import RecordFormat, write_atomically
+from ._likeness import likeness
 from ._numbers import look_like_numbers

@@ -6,12 +6,14 @@ from typing import Literal
 
 from torch import Tensor
 
+from .._base import likeness
 from ._gradient import Agreement
 
 Status = Literal["pass", "weak", "fail", "untested"]
 
-# Two maps count as unlike below the first rank correlation, and as alike from the second.
-UNLIKE, ALIKE = 0.5, 0.8
+# A test's status by the likeness of two maps, where they should be alike and where not.
+IF_SAME: dict[str, Status] = {"alike": "pass", "between": "weak", "unlike": "fail"}
+IF_DIFFERENT: dict[str, Status] = {"alike": "fail", "between": "weak", "unlike": "pass"}
 LARGEST_SCALE = 2.0
 
 MEANINGS: dict[str, dict[str, str]] = {
@@ -62,7 +64,9 @@ class Report:
         """The tests "seed", "class", "weights" and, where it applies, "gradient"."""
         repeat = float(self.repeat.mean())
         findings = {
-            "seed": Finding(_likeness(repeat), f"{repeat:.2f} with the map from another seed"),
+            "seed": Finding(
+                IF_SAME[likeness(repeat)], f"{repeat:.2f} with the map from another seed"
+            ),
             "class": Finding("untested", "the model has no other class"),
             "weights": Finding("untested", "pass a module with weights, not a function"),
         }
@@ -112,21 +116,16 @@ class Report:
         return "\n".join(["Rank correlations:", *rows, textwrap.fill(self.verdict, 88)])
 
 
-def _likeness(correlation: float) -> Status:
-    return "pass" if correlation >= ALIKE else "weak" if correlation >= UNLIKE else "fail"
-
-
 def _unlikeness(correlation: float, repeat: float) -> Status:
     """Noise alone makes maps unlike, so the correlation counts as a share of the repeat's."""
-    if repeat < UNLIKE:
+    if likeness(repeat) == "unlike":
         return "untested"
-    share = correlation / repeat
-    return "fail" if share >= ALIKE else "weak" if share >= UNLIKE else "pass"
+    return IF_DIFFERENT[likeness(correlation / repeat)]
 
 
 def _gradient_finding(agreement: Agreement) -> Finding:
     correlation, scale = float(agreement.correlation.mean()), float(agreement.scale.median())
-    status = _likeness(correlation)
+    status = IF_SAME[likeness(correlation)]
     if status == "pass" and not 1 / LARGEST_SCALE <= scale <= LARGEST_SCALE:
         status = "weak"
     return Finding(

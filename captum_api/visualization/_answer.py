@@ -2,24 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from html import escape
 from itertools import pairwise
 
 from ..explanation import Explanation, check_explanation
 from ._evidence import named_evidence_html
 from ._figures import titled_maps
-from ._text import Page, text_colours
+from ._page import html_legend, html_page, html_text
+from ._palette import text_colours
 
-# Every rule starts at the page's own class, so that none can leak into a notebook.
 _STYLE = """
-& {font:16px/1.5 system-ui,sans-serif;color:#111;background:#fff;padding:12px;max-width:76em;
-   display:flex;flex-wrap:wrap;gap:8px 32px;align-items:flex-start;overflow-wrap:anywhere}
+& {max-width:76em}
+& form {display:flex;flex-wrap:wrap;gap:8px 32px;align-items:flex-start}
 & .side {flex:2 1 18em;min-width:0;position:sticky;top:0;max-height:100vh;overflow:auto;
          background:#fff}
 & .panels {flex:3 1 22em;min-width:0}
-& .title {font-size:13px;font-weight:700;color:#555;margin:14px 0 4px}
-& .note {font-size:13px;font-weight:400;color:#555}
-& .words {white-space:pre-wrap;margin:0}
 & .answer {font-size:18px;line-height:1.8}
 & label {display:inline;cursor:pointer;border-radius:3px;padding:2px 0;
          border-bottom:2px dotted #777}
@@ -31,7 +27,6 @@ _STYLE = """
 & .head {display:flex;flex-wrap:wrap;justify-content:space-between;gap:0 16px;font-size:13px}
 & .unused .source {color:#555;border-color:#e3e3e3}
 & .copies {border-left:4px solid #111;padding-left:10px}
-& summary {cursor:pointer}
 & .panel {display:none}
 @media (max-width:46em) {& .side {position:static;max-height:none}}
 """
@@ -46,7 +41,7 @@ _SECTIONS = {
 }
 
 
-def answer_html(explanation: Explanation) -> str:
+def answer_html(explanation: Explanation, *, warnings: Iterable[str] = ()) -> str:
     """A self-contained page, without scripts, that shows an answer beside its sources.
 
     Choosing a span of the answer lights up its sources: red for it and blue against it, with
@@ -54,27 +49,24 @@ def answer_html(explanation: Explanation) -> str:
 
     Args:
         explanation: A result of :func:`~captum_api.text.explain_answer`.
+        warnings: Sentences to show above the answer.
     """
     check_explanation(explanation)
     e = explanation
     if e.answer is None or e.answer_spans is None:
         raise ValueError("This explanation holds no answer. Pass a result of explain_answer.")
     outputs = range(len(e.answer_spans))
-    style = (_STYLE + "".join(map(_CHOICE.format, outputs))).replace("&", ".captum-api-answer")
     hint = "choose a part to see its sources" if len(outputs) > 1 else ""
-    return Page(
-        '<!DOCTYPE html>\n<html><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width,initial-scale=1">'
-        f"<title>Sources of an answer</title></head><body>\n<style>{style}</style>\n"
-        # The last two classes keep a notebook from typesetting what stands between dollar signs.
-        '<form class="captum-api-answer tex2jax_ignore mathjax_ignore">\n<div class="side">\n'
-        f'{_title("Question")}<p class="words" dir="auto">{_literal(e.question or "")}</p>\n'
+    body = (
+        f'<form>\n<div class="side">\n{_title("Question")}'
+        f'<p class="words" dir="auto">{html_text(e.question or "")}</p>\n'
         f"{_title('Answer', hint)}{_choices(e.answer, e.answer_spans)}"
         f'<p class="note">{e.estimator} estimator, {e.n_evaluations:,} evaluations. Values are '
-        f"changes in the {'log ' * (e.scale == 'log')}probability.</p>\n</div>\n"
-        f'<div class="panels">\n{"".join(_panel(e, output) for output in outputs)}</div>\n'
-        "</form>\n</body></html>\n"
+        f"changes in the {'log ' * (e.scale == 'log')}probability.</p>\n{html_legend()}</div>\n"
+        f'<div class="panels">\n{"".join(_panel(e, output) for output in outputs)}</div>\n</form>\n'
     )
+    style = _STYLE + "".join(map(_CHOICE.format, outputs))
+    return html_page("Sources of an answer", body, kind="answer", style=style, warnings=warnings)
 
 
 def source_names(explanation: Explanation) -> list[str]:
@@ -101,10 +93,6 @@ def source_sections(explanation: Explanation, output: int) -> list[tuple[str, li
     return [(kind, members) for kind, members in sections if members]
 
 
-def _literal(text: str) -> str:
-    return escape(text).replace("\r", "&#13;")  # A browser would make it a line feed.
-
-
 def _title(text: str, note: str = "") -> str:
     remark = f' <span class="note">· {note}</span>' if note else ""
     return f'<div class="title">{text}{remark}</div>\n'
@@ -115,17 +103,17 @@ def _choices(answer: str, spans: list[tuple[int, int]]) -> str:
 
     def choice(output: int) -> str:
         button = f'<input type="radio" name="span" value="{output}"{" checked" * (output == 0)}>'
-        return f"<label>{button}{_literal(answer[slice(*spans[output])])}</label>"
+        return f"<label>{button}{html_text(answer[slice(*spans[output])])}</label>"
 
     order = sorted(range(len(spans)), key=spans.__getitem__)
     if any(spans[a][1] > spans[b][0] for a, b in pairwise(order)):
-        pieces = [_literal(answer), *(f"\n{choice(output)}" for output in range(len(spans)))]
+        pieces = [html_text(answer), *(f"\n{choice(output)}" for output in range(len(spans)))]
     else:
         pieces, position = [], 0
         for output in order:
-            pieces += [_literal(answer[position : spans[output][0]]), choice(output)]
+            pieces += [html_text(answer[position : spans[output][0]]), choice(output)]
             position = spans[output][1]
-        pieces.append(_literal(answer[position:]))
+        pieces.append(html_text(answer[position:]))
     return f'<p class="words answer" dir="auto">{"".join(pieces)}</p>\n'
 
 
@@ -143,9 +131,9 @@ def _panel(e: Explanation, output: int) -> str:
     def cards(members: Iterable[int], lit: bool, numbers: dict) -> str:
         return "".join(
             f'<div class="source" style="background:rgb{colours[i] if lit else (255,) * 3}">'
-            f'<div class="head"><b><bdi>{_literal(names[i])}</bdi></b><span>'
+            f'<div class="head"><b><bdi>{html_text(names[i])}</bdi></b><span>'
             + " · ".join(f"{title} {row[i]:{digits}}" for title, row in numbers.items())
-            + f'</span></div><p class="words" dir="auto">{_literal(texts[i])}</p></div>\n'
+            + f'</span></div><p class="words" dir="auto">{html_text(texts[i])}</p></div>\n'
             for i in members
         )
 

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from .._base import FIRST, check_count
 from ..explanation import Explanation, row_index
-from ._figures import BLUE, RED, figure_and_axes, literal, new_figure, tick_labels, title_of
+from ._figures import figure_and_axes, literal, new_figure, tick_labels, title_of
+from ._palette import BLUE, RED
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,13 +1,13 @@
 """Evidence, drawn on a photograph, on a text and on passages."""
 
 from collections.abc import Callable, Iterable
-from html import escape
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..explanation import Evidence, Explanation, evidence_at
+from ._page import html_text
 
 _VEIL, _OPACITY = 235, 0.88
 _SHOWN_SETS = 3
@@ -22,7 +22,7 @@ def evidence_pictures(
     explanation: Explanation,
     picture: np.ndarray,
     example: int,
-    by_pixel: Callable[[Tensor], np.ndarray],
+    by_pixel: Callable[[Tensor], Tensor],
 ) -> dict[str, np.ndarray]:
     """By title, the smallest sufficient set alone and the picture without a necessary one."""
     if (evidence := evidence_at(explanation, (example,))) is None:
@@ -35,21 +35,23 @@ def evidence_pictures(
     for title, sets, hides_members in kinds:
         if sets:
             hidden = torch.isin(features, torch.tensor(sets[0])) == hides_members
-            veil = _OPACITY * by_pixel(hidden)[..., None]
+            veil = _OPACITY * by_pixel(hidden).numpy()[..., None]
             veiled = (picture + veil * (_VEIL - picture.astype(float))).astype(np.uint8)
             pictures[f"{title}: {len(sets[0])} of {len(features)}"] = veiled
     return pictures
 
 
-def evidence_html(explanation: Explanation, texts: Iterable[list[tuple[str, int | None]]]) -> str:
+def evidence_html(
+    explanation: Explanation, index: tuple[int, ...], texts: Iterable[list[tuple[str, int | None]]]
+) -> str:
     """The text once for each of the first sets. `texts` are its pieces, with their features."""
-    if (evidence := evidence_at(explanation)) is None:
+    if (evidence := evidence_at(explanation, index)) is None:
         return ""
     pieces = [piece for text in texts for piece in (*text, ("\n", None))][:-1]
 
     def marked(members: tuple[int, ...], inside: str, outside: str) -> str:
         return "".join(
-            f'<span style="{inside if feature in members else outside}">{escape(piece)}</span>'
+            f'<span style="{inside if feature in members else outside}">{html_text(piece)}</span>'
             for piece, feature in pieces
         )
 
@@ -62,7 +64,7 @@ def named_evidence_html(explanation: Explanation, index: tuple[int, ...], names:
         return ""
 
     def marked(members: tuple[int, ...], inside: str, _: str) -> str:
-        return " + ".join(f'<bdi style="{inside}">{escape(names[i])}</bdi>' for i in members)
+        return " + ".join(f'<bdi style="{inside}">{html_text(names[i])}</bdi>' for i in members)
 
     return _listed(evidence, marked)
 

@@ -12,7 +12,8 @@ from matplotlib.text import Text
 
 from .._base import FIRST
 from ..explanation import Explanation, row_index
-from ._figures import BLUE, RED, figure_and_axes, literal
+from ._figures import figure_and_axes, literal
+from ._palette import BLUE, RED
 
 COLUMN, ROW, LARGEST = 1.15, 0.75, 40  # inches
 NAME_WIDTH = 16

@@ -1,6 +1,5 @@
 """Maps on the photograph that the model saw."""
 
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -12,14 +11,13 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from .._base import FIRST, check_example
+from .._base import FIRST, Features, check_example
 from ..explanation import Explanation, check_explanation, pair_matrices
 from ._evidence import evidence_pictures
-from ._figures import literal, new_figure, title_of
+from ._figures import fitted, new_figure, output_name, set_heading, title_of
 from ._noise import noise_note, single_maps
+from ._palette import MAP_COLOURS, MAP_OPACITY
 
-# Green is positive, as in Captum; pink in place of red stays distinct for colour-blind readers.
-MAP_COLOURS, MAP_OPACITY = "PiYG", 0.7
 PANEL_INCHES = 3.4
 
 
@@ -28,7 +26,7 @@ def plot_image(
 ) -> Figure:
     """The photograph and its maps, side by side.
 
-    Each map has a colour bar of its own. Green raises the output and pink lowers it. A map's title
+    Each map has a colour bar of its own. Red raises the output and blue lowers it. A map's title
     warns if sampling error makes up more than a fifth of its variance. With evidence, two more
     panels show the smallest set that is enough, and the photograph without the smallest set that
     it cannot spare.
@@ -48,10 +46,10 @@ def plot_image(
     is_one_class = len({str(one.target_name or one.target) for one in maps}) == 1
     if not (is_one_class and all(np.array_equal(picture, other) for other in others)):
         raise ValueError("These explanations are of different photographs or classes; plot each.")
-    titled = [(_title(one, example), _by_pixel(one, one.values[example], example)) for one in maps]
+    titled = [(_title(one, example), on_pixels(one, one.values[example], example)) for one in maps]
     searched = next((one for one in maps if one.evidence), maps[0])
     veiled = evidence_pictures(
-        searched, picture, example, lambda values: _by_pixel(searched, values, example)
+        searched, picture, example, lambda values: on_pixels(searched, values, example)
     )
     figure, panels = _draw(maps[0], picture, titled, example, veiled)
     panels[0].set_title("What the model saw")
@@ -59,7 +57,7 @@ def plot_image(
 
 
 def _title(explanation: Explanation, example: int) -> str:
-    note = noise_note(explanation, example)
+    note = noise_note(explanation, (example,))
     return title_of(explanation) + (note and f" ({note})")
 
 
@@ -86,15 +84,16 @@ def plot_partners(
     negative, positive = pair_matrices(explanation, example, None)
     chosen = int(negative.sum(1).argmin()) if patch is None else _find(explanation, patch)
     maps = {"Redundant with it": negative[chosen], "In synergy with it": positive[chosen]}
-    titled = [(title, _by_pixel(explanation, values, example)) for title, values in maps.items()]
+    titled = [(title, on_pixels(explanation, values, example)) for title, values in maps.items()]
     figure, panels = _draw(explanation, picture, titled, example, {})
-    edges = _outline(_by_pixel(explanation, torch.arange(len(negative)) == chosen, example) > 0)
+    region = on_pixels(explanation, torch.arange(len(negative)) == chosen, example)
+    edges = _outline(region.numpy() > 0)
     for panel in panels:
         for colour, width in (("white", 3.5), ("black", 1.5)):
             lines = LineCollection(edges, colors=colour, linewidths=width, capstyle="projecting")
             panel.add_collection(lines, autolim=False)
     names = explanation.feature_names or [f"patch {i}" for i in explanation.feature_ids.tolist()]
-    panels[0].set_title(literal(names[chosen], 30))
+    panels[0].set_title(fitted(names[chosen], PANEL_INCHES - 0.3, size="large"))
     return figure
 
 
@@ -149,7 +148,7 @@ def as_picture(image: Any, size: tuple[int, ...]) -> np.ndarray:
 def _draw(
     explanation: Explanation,
     picture: np.ndarray,
-    maps: list[tuple[str, np.ndarray]],
+    maps: list[tuple[str, Tensor]],
     example: int,
     veiled: dict[str, np.ndarray],
 ) -> tuple[Figure, list[Axes]]:
@@ -162,17 +161,24 @@ def _draw(
         panel.imshow(shown)
         panel.set_title(title)
     for panel, (title, values) in zip(panels[1:], maps, strict=False):
-        _draw_map(figure, panel, values, picture)
+        _draw_map(figure, panel, values.numpy(), picture)
         panel.set_title(title)
-    figure.suptitle(_heading(explanation, example), fontweight="bold")
+    probability = explanation.probability
+    tail = "" if probability is None else f" (probability {probability:.3f})"
+    set_heading(figure, output_name(explanation, (example,)), tail)
     return figure, panels
 
 
-def _by_pixel(explanation: Explanation, values: Tensor, example: int) -> np.ndarray:
-    """Each pixel's value; the mean over channels, if those are different features."""
-    values = values.to(explanation.values).expand_as(explanation.values)
-    (spread,) = replace(explanation, values=values, tuple_input=True).to_attribution()
-    return spread[example].cpu().double().mean(0).numpy()
+def on_elements(explanation: Explanation, values: Tensor, example: int = 0) -> Tensor:
+    """A number for each feature, copied to its elements in one example of the only input."""
+    (mask,), (shape,) = explanation.feature_mask, explanation.input_shapes
+    features = Features(explanation.feature_ids, [mask[example % len(mask), None]], [shape])
+    return features.spread(values.cpu().double()[None])[0][0]
+
+
+def on_pixels(explanation: Explanation, values: Tensor, example: int = 0) -> Tensor:
+    """`on_elements` of an image, (H, W): the mean over channels, if they are different features."""
+    return on_elements(explanation, values, example).mean(0)
 
 
 def _draw_map(figure: Figure, panel: Axes, values: np.ndarray, picture: np.ndarray) -> None:
@@ -184,15 +190,6 @@ def _draw_map(figure: Figure, panel: Axes, values: np.ndarray, picture: np.ndarr
     if scale:
         bar.ax.set_xlim(min(values.min(), 0), max(values.max(), 0))
     bar.ax.locator_params(axis="x", nbins=5)
-
-
-def _heading(explanation: Explanation, example: int) -> str:
-    target = explanation.target
-    target = target[example] if isinstance(target, list) else target
-    name = explanation.target_name or ("the output" if target is None else f"output {target}")
-    if explanation.probability is None:
-        return literal(name, 70)
-    return f"{literal(name, 70)} (probability {explanation.probability:.3f})"
 
 
 def _outline(region: np.ndarray) -> list[list[tuple[float, float]]]:

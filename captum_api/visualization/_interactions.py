@@ -11,6 +11,7 @@ from torch import Tensor
 from .._base import FIRST
 from ..explanation import Explanation, pair_matrices, top_pairs
 from ._figures import new_figure, tick_labels
+from ._palette import MAP_COLOURS
 
 MOST_WITH_NUMBERS = 12
 
@@ -41,7 +42,7 @@ def plot_interactions(
     axes = figure.subplots(1, 2, sharey=True)
     titles = ("Redundant: negative interactions", "Synergy: positive interactions")
     for ax, matrix, title in zip(axes, matrices, titles, strict=True):
-        cells = ax.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+        cells = ax.imshow(matrix, cmap=MAP_COLOURS, vmin=-limit, vmax=limit, aspect="auto")
         ax.set_title(title, fontsize="medium")
         ax.set_xticks(range(len(shown)), labels, rotation=45, ha="right", rotation_mode="anchor")
         ax.set_yticks(range(len(shown)), labels)

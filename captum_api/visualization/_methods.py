@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from .._base import check_example
-from ._figures import literal, new_figure
+from ._figures import fitted, literal, new_figure
 from ._image import as_picture
+from ._palette import MAP_COLOURS
 
 CONTROLS = {"Random": {"color": "0.45", "ls": ":"}, "Centre": {"color": "0.45", "ls": "--"}}
 # A divergence ends at exactly 0, which a logarithmic axis cannot show.
@@ -41,7 +42,7 @@ def plot_curves(curves: Any, *, example: int | None = None, log: Collection[str]
                 outputs = outputs.clamp(min=LOG_FLOOR)
                 ax.set_yscale("log")
             (lines[label],) = ax.plot(curve.fractions.cpu(), outputs, **styles[label])
-        ax.set_title(literal(title), fontsize="medium")
+        ax.set_title(fitted(title, 3, 2, size="medium"), fontsize="medium")
         ax.set_xlabel("share of the features")
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.spines[["top", "right"]].set_visible(False)
@@ -79,7 +80,14 @@ def plot_maps(
     axes = figure.subplots(len(rows), len(maps) + 1, squeeze=False)
     _show(axes[0, 0], picture, "input")
     for column, (name, values) in zip(axes.T[1:], maps.items(), strict=True):
-        _show(column[0], _scaled(values), literal(name, 22), cmap="RdBu_r", vmin=-1, vmax=1)
+        _show(
+            column[0],
+            _scaled(values),
+            fitted(name, 1.4, 2, size="small"),
+            cmap=MAP_COLOURS,
+            vmin=-1,
+            vmax=1,
+        )
         for ax, (kept, caption) in zip(column[1:], parts[name].values(), strict=True):
             _show(ax, np.where(kept[..., None], picture, 0.5), caption)
     for ax, row in zip(axes[1:, 0], rows[1:], strict=True):
@@ -93,7 +101,9 @@ def plot_score_rows(scores: Mapping[str, np.ndarray], ids: Sequence[int]) -> Fig
     figure = new_figure(8, 1.2 + 0.32 * len(scores))
     ax = figure.subplots()
     rows = np.stack([_scaled(row) for row in scores.values()])
-    cells = ax.imshow(rows, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
+    cells = ax.imshow(
+        rows, cmap=MAP_COLOURS, vmin=-1, vmax=1, aspect="auto", interpolation="nearest"
+    )
     ticks = range(0, len(ids), 1 + len(ids) // MOST_TICKS)
     ax.set_xticks(ticks, [str(ids[k]) for k in ticks], fontsize="x-small")
     ax.set_yticks(range(len(scores)), [literal(name, 32) for name in scores])

@@ -1,13 +1,14 @@
 """An explanation's maps one by one, and whether sampling noise drowns one."""
 
 import math
+import sys
 from dataclasses import replace
 
+from .._base import likeness
 from ..explanation import Explanation
 from ._figures import titled_maps
 
-# As `diagnostics.check` grades the correlation between two seeds.
-UNREADABLE, CLEAR = 0.5, 0.8
+_NOTES = {"alike": "", "between": "noisy", "unlike": "too noisy to read"}
 
 
 def single_maps(explanation: Explanation) -> list[Explanation]:
@@ -21,16 +22,14 @@ def single_maps(explanation: Explanation) -> list[Explanation]:
     return [own, replace(shapley, rule="shapley", estimator="difference")]
 
 
-def noise_note(explanation: Explanation, example: int = 0) -> str:
+def noise_note(explanation: Explanation, index: tuple[int, ...] = (0,)) -> str:
     """A few words of warning, or none.
 
     The share of a map's variance that is not sampling error is the correlation to expect with the
     map from another seed.
     """
-    noise = float(explanation.std_error[example].cpu().double().square().mean())
-    spread = float(explanation.values[example].cpu().double().var(correction=0))
+    noise = float(explanation.std_error[index].cpu().double().square().mean())
+    spread = float(explanation.values[index].cpu().double().var(correction=0))
     if math.isnan(noise):
         return "noise unknown"
-    if noise <= (1 - CLEAR) * spread:
-        return ""
-    return "noisy" if noise <= (1 - UNREADABLE) * spread else "too noisy to read"
+    return _NOTES[likeness(1 - noise / max(spread, sys.float_info.min))]

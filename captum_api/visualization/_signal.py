@@ -1,20 +1,19 @@
 """A signal over time, shaded by attribution."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm, LinearSegmentedColormap
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
-from torch import Tensor
 
 from .._base import FIRST, listed
 from ..explanation import Explanation, row_index
-from ._figures import BLUE, RED, literal, new_figure, titled_maps
+from ._figures import literal, new_figure, set_heading, titled_maps
+from ._image import on_elements
+from ._palette import MAP_COLOURS
 
-COLOURS = LinearSegmentedColormap.from_list("signal", [BLUE, "white", RED])
 MOST_CHANNELS = 32
 LANE = 0.8  # the share of a channel's lane that its line fills
 
@@ -48,9 +47,8 @@ def plot_signal(
         raise ValueError(f"channel_names has {len(names)} name(s) for {len(lines)} channel(s).")
     if sample_rate is not None and not sample_rate > 0:
         raise ValueError(f"sample_rate is {sample_rate}. Pass the samples a second, above 0.")
-    one = explanation[example]
     maps = {
-        title: _by_sample(one, values[index]).reshape(lines.shape)
+        title: on_elements(explanation, values[index], example).numpy().reshape(lines.shape)
         for title, values in titled_maps(explanation).items()
     }
 
@@ -68,7 +66,7 @@ def plot_signal(
             panel.set_ylabel(literal(names[0], 24))
     panels[-1].set_xlabel("sample" if sample_rate is None else "seconds")
     if explanation.target_name:
-        figure.suptitle(literal(explanation.target_name, 80), fontsize="medium")
+        set_heading(figure, explanation.target_name)
     return figure
 
 
@@ -96,11 +94,6 @@ def _channels(explanation: Explanation, signal: Any, example: int) -> np.ndarray
     return array.reshape(-1, shape[-1])
 
 
-def _by_sample(one: Explanation, values: Tensor) -> np.ndarray:
-    spread = replace(one, values=values[None], tuple_input=False).to_attribution()
-    return spread.cpu().double().numpy()
-
-
 def _draw(ax: Axes, lines: np.ndarray, shading: np.ndarray, norm: CenteredNorm, rate: float) -> Any:
     count, length = lines.shape
     finite = np.ma.masked_invalid(lines)
@@ -114,4 +107,6 @@ def _draw(ax: Axes, lines: np.ndarray, shading: np.ndarray, norm: CenteredNorm, 
         bottom, top = count - 0.5, -0.5
     ax.plot(np.arange(length) / rate, lines.T, color="black", lw=0.8)
     extent = -0.5 / rate, (length - 0.5) / rate, bottom, top
-    return ax.imshow(shading, COLOURS, norm, aspect="auto", interpolation="nearest", extent=extent)
+    return ax.imshow(
+        shading, MAP_COLOURS, norm, aspect="auto", interpolation="nearest", extent=extent
+    )

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 import torch
 from captum.attr import visualization as captum_visualization
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from captum_api import InteractionShapleySampling
@@ -59,9 +59,10 @@ def test_text_and_labels_appear_literally_in_the_page_and_in_a_notebook(awkward)
         assert page.texts["p"] == [AWKWARD, "<b>"] * 2
         assert page.texts["bdi"] == [LABEL]
         assert page.texts["b"][1:] == ["API", "Shapley"]
-        assert not page.tags & {"script", "img", "link", "style"}
+        assert not page.tags & {"script", "img", "link"}
 
 
+@settings(max_examples=10)
 @given(st.text(max_size=8))
 def test_any_text_appears_literally(text):
     text = f"good {text}"

@@ -17,11 +17,11 @@ from ._thumbnails import Strip
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 CONFUSIONS_SHOWN = 3
 LEGEND = (
-    '<b class="for">Green</b> speaks for the explained class and <b class="against">pink</b> '
+    '<b class="for">Red</b> speaks for the explained class and <b class="against">blue</b> '
     "against it. Each map has its own scale."
 )
 MASK_LEGEND = (
-    " The outline is the mask, and “outside” is the share of a map's green that is off the object."
+    " The outline is the mask, and “outside” is the share of a map's red that is off the object."
 )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageOps
 from skimage.segmentation import find_boundaries
 from torch import Tensor
@@ -34,7 +33,7 @@ def strip_of(crop: Tensor, maps: Sequence[Explanation], inside: Tensor | None) -
     grey = np.asarray(ImageOps.autocontrast(photograph.convert("L")))[..., None]
     tiles = [np.array(photograph)]
     for values in (resized(on_pixels(one)) for one in maps):
-        colours = colormaps[MAP_COLOURS](0.5 + values / (2 * np.abs(values).max() or 1))[..., :3]
+        colours = MAP_COLOURS(0.5 + values / (2 * np.abs(values).max() or 1))[..., :3]
         tiles.append((MAP_OPACITY * 255 * colours + (1 - MAP_OPACITY) * grey).astype(np.uint8))
     if inside is not None:
         region = resized(inside) > 0
