@@ -162,7 +162,8 @@ def shares_of_the_time(reference: Reference, **options) -> dict[str, float]:
 
 def overhead(data: Path) -> None:
     reference = Reference(SETTINGS["resnet18"], load_resnet("resnet18"), list_photographs(data)[1])
-    job = partial(shares_of_the_time, reference, stride=5, n_samples=8, shapley_samples=2)
+    mix = {"stride": 5, "n_samples": 8, "shapley_samples": 2}
+    job = partial(shares_of_the_time, reference, estimator="gradient", **mix)
     show("Shares of a map's time on ResNet-18", pd.DataFrame([remember("shares", "map", job)]))
 
 

@@ -37,7 +37,8 @@ def photograph_job(data: Path, model: str, size: int, grid: int, **options):
     image = load_photograph(list_photographs(data)[9], size)
     method = AggregatedPositiveInteractions(fast_copy(load_resnet(model), image))
     mask = masks.patch_mask(image, (grid, grid))
-    return partial(method.explain, image, target=271, feature_mask=mask, seed=0, **options)
+    options |= {"estimator": "gradient", "seed": 0}
+    return partial(method.explain, image, target=271, feature_mask=mask, **options)
 
 
 def _resnet50(data: Path, stride: int, walks: int) -> dict[str, float]:

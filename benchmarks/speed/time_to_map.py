@@ -105,7 +105,7 @@ def measure_paper(reference: Reference, fast: nn.Module) -> dict[str, float]:
 
 
 def measure_mix(reference: Reference, fast: nn.Module, mix: Mix) -> dict[str, float]:
-    """The API map alone, by the path of ``captum-api image``."""
+    """The map from slopes alone, by the path of ``captum-api image --estimator gradient``."""
     half = None
     if mix.precision == "bfloat16":
         half = fast_copy(fast, reference.image, dtype=torch.bfloat16)
@@ -116,6 +116,7 @@ def measure_mix(reference: Reference, fast: nn.Module, mix: Mix) -> dict[str, fl
         reference.image[0],
         lambda image: image,
         **game,
+        estimator="gradient",
         shapley_samples=0,
         gradient_model=half,
         stride=mix.stride,
