@@ -1,5 +1,6 @@
 """What every layer needs: checks of options, features, and files."""
 
+from ._agreement import agree, value_dtype
 from ._cells import Cell, cell_text, plain_cells
 from ._checks import (
     FIRST,

@@ -16,7 +16,7 @@ from torch.futures import Future
 from .._base import settle_seed
 from ..estimators import Ranks, Settings, eligible, estimate
 from ..explanation import Explanation
-from ..game import LARGEST, ModelGame, check_language_model
+from ..game import LARGEST, ModelGame, without_faulty_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -214,7 +214,8 @@ class InteractionAttribution(ShapleyValueSampling):
         progress = f"{self.get_name()} attribution" if show_progress else None
         with Ranks(options["process_group"]).preparing():
             eligible(settings := Settings(rule=self._rule, progress=progress, **options))
-            check_language_model(self.forward_func, arguments[3])
+            additional = without_faulty_cache(self.forward_func, arguments[3])
+            arguments = (*arguments[:3], additional, *arguments[4:])
             return ModelGame(self.forward_func, *arguments, **for_game), settings
 
 

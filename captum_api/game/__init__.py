@@ -5,8 +5,10 @@ from ._arguments import LARGEST, ONE_EXAMPLE
 from ._bottlenecks import LayerCall, trace_layers
 from ._game import Game, OnBatch
 from ._layer_game import LayerGame
-from ._model import Model, check_language_model, unwrap
+from ._llm_attribution import without_faulty_cache
+from ._model import Model, unwrap
 from ._model_game import ModelGame
+from ._noise import is_noisy, watch_seed
 from ._paths import LayerPaths
 from ._subgame import Subgame
 from ._text_game import ScoreGame, TextGame

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ._answer_scorer import AnswerScorer
 from ._game import OnBatch
-from ._model import Model
+from ._precision import Precision
 from ._text_game import TextGame
 
 
@@ -44,7 +44,9 @@ class AnswerGame(TextGame):
         self._spans = torch.ones(1, len(answer), dtype=torch.bool) if spans is None else spans
         if as_probability:  # That of a long answer is below the range of float32.
             self.result_dtype = torch.float64
-        self.half_precision = Model(model, ()).has_half_weights
+        self._precision = Precision()
+        self._precision.run(lambda: self.scorer.needs_no_source)
+        self.half_precision = self._precision.is_half
         if model.training:
             warnings.warn(
                 "The model is in training mode. Any dropout enters the values as noise, and API "
@@ -53,7 +55,7 @@ class AnswerGame(TextGame):
             )
 
     def score(self, texts: list[str], on_batch: OnBatch) -> Tensor:
-        by_token = self.scorer(self._tokenize(texts), on_batch).double()
+        by_token = self._precision.run(self.scorer, self._tokenize(texts), on_batch).double()
         if not by_token.isfinite().all():
             raise ValueError(
                 "The model gives a token of the answer a log probability that is NaN or infinite. "

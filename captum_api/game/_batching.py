@@ -1,14 +1,15 @@
 """How many perturbations go into one call, and what happens when memory runs out."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from ._precision import uncompiled
 
 # On a CPU, larger batches are no faster: past 32 MiB, each tensor is mapped afresh.
 _CPU_LARGEST_TENSOR = 30 * 2**20
@@ -48,6 +49,8 @@ class _Recorder(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func is Tensor.float:  # A weight that is widened does not grow with the batch.
+            return result
         for tensor in result if isinstance(result, tuple) else (result,):
             if isinstance(tensor, Tensor) and _is_new(tensor, args):
                 size = tensor.numel() * tensor.element_size()
@@ -68,10 +71,7 @@ def record_footprint(inputs: Sequence[Tensor]) -> Iterator[Footprint]:
         for tensor in inputs
     )
     footprint = Footprint(largest=least, total=0)
-    with ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:  # A compiled model would be compiled anew.
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(_Recorder(footprint))
+    with uncompiled(), _Recorder(footprint):
         yield footprint
     footprint.total = max(footprint.total, 16 * least)
 

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from .._base import Features, widest_float
 from ._arguments import LARGEST, ONE_EXAMPLE, largest_outputs, target_positions
-from ._model import HALF_DTYPES, Model, as_output_tensor, unwrap
+from ._model import Model, as_output_tensor, unwrap
+from ._precision import HALF_DTYPES
 
 
 class NoGradientError(ValueError):
@@ -70,12 +71,7 @@ class Evaluator:
 
     @property
     def half_precision(self) -> bool:
-        kind = self.device.type
-        return (
-            self.output_dtype in HALF_DTYPES
-            or self.model.has_half_weights
-            or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
-        )
+        return self.output_dtype in HALF_DTYPES or self.model.half_precision
 
     @property
     def resolution(self) -> float:
@@ -132,7 +128,7 @@ class Evaluator:
         self, coalitions: Tensor, references: Sequence[Tensor]
     ) -> tuple[Tensor, dict[int, Tensor]]:
         """The explained outputs, and the inputs that hold features, by position."""
-        perturbed = self._perturb(coalitions, references)
+        perturbed = list(map(self.model.precision.widened, self._perturb(coalitions, references)))
         leaves = {index: perturbed[index].requires_grad_() for index in self.varied_inputs}
         # The model gets copies, which it may change in place.
         return self._differentiable(
@@ -141,7 +137,7 @@ class Evaluator:
 
     def call_between(self, share: Tensor) -> Tensor:
         """The explained outputs when every feature is this share of the way from the baseline."""
-        inputs = [tensor.clone() for tensor in self.inputs]
+        inputs = [self.model.precision.widened(tensor).clone() for tensor in self.inputs]
         for index in self.varied_inputs:
             moves, x = self.features.masks[index] >= 0, inputs[index]
             gap = torch.where(moves, x - self.references[index][0], 0)

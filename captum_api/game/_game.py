@@ -21,7 +21,8 @@ class Game(ABC):
         example_size: The elements of one example's inputs, a measure of an evaluation's cost.
         holds_every_feature: Whether every example has every feature.
         noisy: Whether two evaluations of one coalition may differ, so that none can be reused.
-        half_precision: Whether the values carry the rounding of 16-bit numbers.
+        half_precision: Whether the values carry the rounding of 16-bit numbers, since the model
+            could not be computed in float32.
         known_ends: v(∅) and v(all), of shape (2, *shape), if they are known without more work.
         slope_obstacle: Why `slopes` cannot be called, or None if it can.
         has_useful_slopes: Whether the slopes can stand in for differences of values.

@@ -1,6 +1,5 @@
 """Calls `forward_func` and reads what it returns."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
@@ -12,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
-HALF_DTYPES = (torch.float16, torch.bfloat16)
+from ._precision import HALF_DTYPES, Precision
 
 
 class Model:
-    """A `forward_func` with its additional arguments."""
+    """A `forward_func` with its additional arguments, computed in float32 at least."""
 
     def __init__(self, forward_func: Callable[..., Any], additional_args: object) -> None:
         if not callable(forward_func):
@@ -27,7 +26,9 @@ class Model:
             additional_args = () if additional_args is None else (additional_args,)
         self._forward_func, self._additional_args = forward_func, additional_args
         self.module = _module_behind(forward_func)
-        layers = [] if self.module is None else self.module.modules()
+        self.precision = Precision()
+        layers = [] if self.module is None else list(self.module.modules())
+        self._scripts = [layer for layer in layers if isinstance(layer, torch.jit.ScriptModule)]
         self._training_layers = [layer for layer in layers if getattr(layer, "training", False)]
         for layer in self._training_layers:
             if isinstance(layer, _BatchNorm) or getattr(layer, "track_running_stats", False):
@@ -41,9 +42,10 @@ class Model:
         return any(isinstance(layer, _DropoutNd) and layer.p > 0 for layer in self._training_layers)
 
     @property
-    def has_half_weights(self) -> bool:
-        weights = [] if self.module is None else self.module.parameters()
-        return any(weight.dtype in HALF_DTYPES for weight in weights)
+    def half_precision(self) -> bool:
+        """Whether the calls so far were rounded to 16 bits. A script's operations are hidden."""
+        hidden = (weight for script in self._scripts for weight in script.parameters())
+        return self.precision.is_half or any(weight.dtype in HALF_DTYPES for weight in hidden)
 
     @property
     def has_batched_arguments(self) -> bool:
@@ -55,7 +57,7 @@ class Model:
             torch.cat([arg] * copies) if isinstance(arg, Tensor) and arg.ndim else arg
             for arg in self._additional_args
         )
-        return self._forward_func(*inputs, *additional)
+        return self.precision.run(self._forward_func, *inputs, *additional)
 
 
 def _module_behind(function: object) -> nn.Module | None:
@@ -90,20 +92,3 @@ def as_output_tensor(output: Any) -> Tensor:
             "that returns at least one real number."
         )
     return output if output.ndim else output[None]
-
-
-def check_language_model(forward_func: Any, additional_args: Any) -> None:
-    """Warns if `LLMAttribution`'s cache changes its results, as under transformers 5."""
-    if getattr(forward_func, "__qualname__", "") != "LLMAttribution._forward_func":
-        return
-    prompt, answer, is_cached, _, by_tokens = additional_args
-    if is_cached and by_tokens and len(answer) > 1:
-        with torch.no_grad():
-            cached, plain = (forward_func(None, prompt, answer, cache) for cache in (True, False))
-        rounding = 0.02 if plain.dtype in HALF_DTYPES else 1e-3
-        if not torch.allclose(cached.float(), plain.float(), rtol=rounding, atol=1e-3):
-            warnings.warn(
-                "LLMAttribution's cache gives this model wrong log probabilities after the "
-                "target's first token. Pass forward_in_tokens=False or use_cached_outputs=False.",
-                stacklevel=2,
-            )

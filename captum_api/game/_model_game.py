@@ -205,6 +205,8 @@ class ModelGame(Game):
                 means.add(0, results)
             else:
                 self.shortcut_failed, batches.size = True, 1
+                if check.found_noise:  # What was planned for a steady model must start again.
+                    self.noisy, self.known_ends, self.took_shortcut = True, None, True
                 Batches(1, automatic=False).run(stop, work)
             self.took_shortcut |= stop - start > 1 and not self.shortcut_failed
 

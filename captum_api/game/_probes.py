@@ -1,16 +1,17 @@
 """Three first calls that show a model's outputs, its size, and whether it is noisy."""
 
 import math
-import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from .._base import listed, widest_float
+from .._base import listed, value_dtype
 from ._batching import Batches, fitting_size, record_footprint
 from ._evaluation import Evaluator, forward_mode
+from ._noise import is_noisy, watch_seed
 
 
 @dataclass(frozen=True)
@@ -27,22 +28,20 @@ class Behaviour:
 @forward_mode()
 def probe_forward(evaluator: Evaluator, perturbations_per_eval: int | None) -> Behaviour:
     coalitions = probe_coalitions(evaluator)
-    evaluator.learn_layout(output := evaluator.call(coalitions[1:2]))
-    full, empty = evaluator.read(output, 1), evaluator.perturb(coalitions[:1])
+    inputs = evaluator.perturb(coalitions[1:2])
     with nullcontext() if perturbations_per_eval else record_footprint(evaluator.inputs) as size:
-        output = evaluator.call_on(empty)
-    ends = torch.cat([evaluator.read(output, 1), full])
+        output = evaluator.call_on(inputs)
+    evaluator.learn_layout(output)
+    full = evaluator.read(output, 1)
+    empty, sets_seed = watch_seed(partial(evaluator.values, coalitions[:1]))
+    ends = torch.cat([empty, full])
     check_finite("output", ends, coalitions, evaluator)
-    again = evaluator.values(coalitions[1:2])
-    noisy = evaluator.model.has_dropout or not agree(again, full, ends)
-    if noisy:
-        warnings.warn(
-            "The model has dropout in training mode, or gives different outputs for the same "
-            "input. Its noise enters the attributions, and API turns noise into credit. Call "
-            "model.eval() unless that is intended.",
-            stacklevel=2,
-        )
-    if size is None or noisy or evaluator.output_shape[0] != len(evaluator.inputs[0]):
+    again, is_half = partial(evaluator.values, coalitions[1:2]), evaluator.half_precision
+    if noisy := is_noisy(again, full, ends, is_half):
+        # The first call was watched, which keeps a model off some of torch's fused paths.
+        ends = torch.cat([empty, full := again()])
+        noisy = is_noisy(again, full, ends, is_half)
+    if size is None or noisy or sets_seed or evaluator.output_shape[0] != len(evaluator.inputs[0]):
         # The user chose, or no spot check could tell whether the model stacks.
         forward = backward = Batches(perturbations_per_eval or 1, automatic=False)
     else:
@@ -50,38 +49,13 @@ def probe_forward(evaluator: Evaluator, perturbations_per_eval: int | None) -> B
             Batches(fitting_size(size, evaluator.inputs, backward=backward), automatic=True)
             for backward in (False, True)
         )
-    return Behaviour(ends, noisy, _value_dtype(ends), forward, backward)
+    return Behaviour(ends, noisy, value_dtype(ends), forward, backward)
 
 
 def probe_coalitions(evaluator: Evaluator) -> Tensor:
     """∅, all, and a half: (3, 1, n)."""
     half = torch.arange(len(evaluator.features), device=evaluator.device) % 2 == 0
     return torch.stack([half & ~half, half | ~half, half])[:, None]
-
-
-def _value_dtype(values: Tensor) -> torch.dtype:
-    is_wide = values.dtype in (torch.float64, torch.int64, torch.int32)
-    return widest_float(values.device) if is_wide else torch.float32
-
-
-def agree(first: Tensor, second: Tensor, seen: Tensor, half_precision: bool = False) -> bool:
-    """Whether results (K, ...) differ only by rounding, each output on its scale in `seen`."""
-    if torch.equal(first, second):
-        return True
-    first, second, seen = (
-        t.to(_value_dtype(seen)).nan_to_num(0, 0, 0) for t in (first, second, seen)
-    )
-    error, (low, high) = (first - second).abs(), seen.aminmax(dim=0)
-    # GPUs round convolutions to TensorFloat-32 by default.
-    allowed = (2e-4 if seen.device.type == "cpu" else 4e-3) * (high - low)
-    if (error <= allowed).all():
-        return True
-    # Rounding follows the activations, so an output near 0 is allowed that of a typical one.
-    size = seen.abs().amax((0, 1) if seen.ndim > 1 else 0)
-    if half_precision:
-        return bool((error <= 0.03 * size.amax()).all())
-    rounding = 16 * torch.finfo(seen.dtype).eps * size.maximum(size.median())
-    return bool((error <= allowed + rounding).all())
 
 
 def check_finite(name: str, results: Tensor, coalitions: Tensor, evaluator: Evaluator) -> None:

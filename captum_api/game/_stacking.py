@@ -9,20 +9,25 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .._base import agree
 from ._batching import is_out_of_memory
 from ._evaluation import Evaluator
-from ._probes import agree
+from ._noise import is_noisy
 
 # From coalitions and reference rows to values, or to values and slopes along a last dimension.
 Evaluate = Callable[[Tensor, Tensor | None], Tensor]
 
 
 class SpotCheck:
-    """Checks any batch larger than those before, and the first of calls 1, 2, 4, 8 and so on."""
+    """Checks any batch larger than those before, and the first of calls 1, 2, 4, 8 and so on.
+
+    Attributes:
+        found_noise: Whether a check failed because the model is random at some coalitions.
+    """
 
     def __init__(self, evaluator: Evaluator, ends: Tensor) -> None:
         self._evaluator, self._ends = evaluator, ends
-        self._calls, self.largest = 0, 1
+        self._calls, self.largest, self.found_noise = 0, 1, False
 
     def is_due(self, size: int) -> bool:
         self._calls += size > 1
@@ -38,13 +43,18 @@ class SpotCheck:
                 raise
             return None
         chosen = sorted({self._faintest(coalitions), size // 2, size - 1})
-        calls = ((coalitions[i : i + 1], None if rows is None else rows[i : i + 1]) for i in chosen)
-        alone = torch.cat([evaluator.values(*call) for call in calls])
+        calls = [(coalitions[i : i + 1], None if rows is None else rows[i : i + 1]) for i in chosen]
+
+        def one_by_one() -> Tensor:
+            return torch.cat([evaluator.values(*call) for call in calls])
+
+        alone = one_by_one()
         seen, is_half = torch.cat([self._ends, alone]), evaluator.half_precision
         has_slopes = results.ndim > alone.ndim
         is_sound = agree((results[..., 0] if has_slopes else results)[chosen], alone, seen, is_half)
         if has_slopes and not is_sound:  # A pass for gradients may round more than a plain one.
             is_sound = agree(evaluator.values(coalitions, rows)[chosen], alone, seen, is_half)
+        self.found_noise = not is_sound and is_noisy(one_by_one, alone, seen, is_half)
         self.largest = max(self.largest, size) if is_sound else 1
         return results if is_sound else None
 

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._base import agree
 from ._batching import is_out_of_memory
 from ._evaluation import forward_mode
-from ._model import HALF_DTYPES, Model, as_output_tensor, unwrap
-from ._probes import agree
+from ._model import Model, as_output_tensor, unwrap
+from ._precision import HALF_DTYPES
 from ._recording import Kept, Recording, eagerly, record
 from ._sites import Site
 
@@ -71,8 +72,8 @@ class Tail(nn.Module):
     def agree(self, output: Tensor, expected: Tensor) -> bool:
         """Whether they differ only by rounding, on the scale of all the model's outputs."""
         seen = torch.cat([expected.flatten(), self.output.flatten()])
-        is_half = self._model.has_half_weights or expected.dtype in HALF_DTYPES
-        return output.shape == expected.shape and agree(output, expected, seen, is_half)
+        is_half = self._model.half_precision or expected.dtype in HALF_DTYPES
+        return agree(output, expected, seen, is_half)
 
     def _run(self, route: Route, activations: Sequence[Tensor]) -> Any:
         rows = len(self.activations[0])

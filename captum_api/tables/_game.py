@@ -87,7 +87,7 @@ class TableGame(Game):
     def __init__(self, table: Table, rows: range) -> None:
         self.table, self.rows, self.n_features = table, rows, len(table.features.names)
         self.shape = (len(rows), table.n_outputs) if table.n_outputs > 1 else (len(rows),)
-        self.half_precision = table.predictor.model.has_half_weights
+        self.half_precision = table.predictor.model.half_precision
         self.seats = np.tile(np.arange(self.n_features), (table.cells.n_background, 1))
 
     def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:

@@ -82,7 +82,7 @@ class Predictor:
         """Rows are stacked and equal ones are predicted once, so none may affect another."""
         some = [len(lines) // 2, len(lines) - 1]
         size, spread = outputs.abs().amax(0), outputs.amax(0) - outputs.amin(0)
-        allowed = 0.03 * size.amax() if self.model.has_half_weights else 4e-3 * spread + 1e-5 * size
+        allowed = 0.03 * size.amax() if self.model.half_precision else 4e-3 * spread + 1e-5 * size
         if not ((self._run(lines[some]) - outputs[some]).abs() <= allowed).all():
             self._warned = True
             warnings.warn(

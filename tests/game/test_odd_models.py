@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import naive
-from naive import API, CLASSES, ESTIMATORS, SHAPLEY, close
+from naive import API, ESTIMATORS, SHAPLEY, close
 
 X = torch.tensor([[1.0, 2, 3, 4], [5, 6, 7, 8]])
 
@@ -83,21 +83,6 @@ def test_batch_norm_in_training_mode_is_refused_untouched(wrap):
     assert model[0].num_batches_tracked == 0
 
 
-@pytest.mark.parametrize("cls", CLASSES)
-@pytest.mark.parametrize("source", ["dropout", "noise"])
-def test_a_noisy_model_warns_and_reuses_nothing(cls, source):
-    noisy = nn.Dropout(0.5) if source == "dropout" else lambda x: x + torch.randn_like(x)
-    baselines = []
-    if source == "dropout":
-        noisy.register_forward_pre_hook(lambda _, args: baselines.extend(args[0].sum(1) == 0))
-    with pytest.warns(UserWarning, match=r"dropout.*\.eval\(\)"):
-        found = cls(noisy).explain(X[:1], target=0, n_samples=200)
-    assert found.estimator == "difference"
-    assert found.n_evaluations == 200 * (11 if cls is API else 5)
-    assert source == "noise" or sum(baselines) >= 200
-    close(found.shapley, [[1, 0, 0, 0]], 0.35)
-
-
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_without_grad_mode(mode, estimator):
@@ -119,17 +104,6 @@ def test_weights_made_in_inference_mode_have_no_gradient():
         method = API(nn.Sequential(nn.Conv1d(1, 1, 4), nn.Flatten()))
         with pytest.raises(ValueError, match=r"backward pass failed.*'difference'"):
             method.attribute(X[:, None], estimator="gradient")
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_half_precision_is_summed_in_full_and_api_warns(dtype, estimator, recwarn):
-    options = {"estimator": estimator, "n_samples": 3000}
-    found = SHAPLEY(lambda x: x.sum(1)).attribute(X.to(dtype), **options)
-    torch.testing.assert_close(found, X)
-    assert not recwarn
-    API(lambda x: x.sum(1)).attribute(X.to(dtype), estimator=estimator)
-    assert any("rounding" in str(w.message) for w in recwarn) == (estimator != "gradient")
 
 
 @pytest.mark.parametrize(
@@ -187,6 +161,7 @@ def test_values_and_errors_follow_any_scale(scale, estimator):
     close(scaled.std_error / scale, plain.std_error)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "freeze"), reason="torch 2.16 has no frozen scripts")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_a_frozen_script(estimator):

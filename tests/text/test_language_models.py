@@ -13,9 +13,7 @@ INPUTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"use_cached_outputs": False}, {"forward_in_tokens": False}]
-)
+@pytest.mark.parametrize("options", [{"use_cached_outputs": False}, {"forward_in_tokens": False}])
 @pytest.mark.parametrize("kind", INPUTS)
 def test_per_token_results_against_captums_exact_values(kind, options):
     model, tokenizer = build("gpt2", transformers.AutoModelForCausalLM)
@@ -74,16 +72,16 @@ def test_sampled_tokens_of_a_real_model_add_up(distilgpt2):
     assert_close(result.token_attr.sum(1), gains, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("cached", [True, False])
-def test_a_cache_that_changes_the_log_probabilities_warns(cached, recwarn):
+@pytest.mark.parametrize("options", [{}, {"_inspect_forward": lambda *_: None}])
+def test_captum_s_cache_changes_no_value(options):
     model, tokenizer = build("gpt2", transformers.AutoModelForCausalLM)
+    prompt = INPUTS["template"](tokenizer)
     llm = LLMAttribution(InteractionShapleySampling(model), tokenizer)
-    found, right = (
-        llm.attribute(INPUTS["template"](tokenizer), target="ok", **options).token_attr
-        for options in ({"use_cached_outputs": cached}, {"forward_in_tokens": False})
+    right = LLMAttribution(ShapleyValues(model), tokenizer).attribute(
+        prompt, target="ok", use_cached_outputs=False
     )
-    warned = any("forward_in_tokens=False" in str(warning.message) for warning in recwarn)
-    assert warned != torch.allclose(found, right, atol=1e-3)
+    found = llm.attribute(prompt, target="ok", **options)
+    assert_close(found.token_attr, right.token_attr, atol=1e-4, rtol=1e-4)
 
 
 def test_a_prompt_passed_straight_to_attribute_names_the_wrapper():
