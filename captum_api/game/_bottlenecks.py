@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ._model import Model, as_output_tensor, unwrap
-from ._recording import eagerly, watching_calls
+from ._recording import watching_calls
 from ._sites import activation_places, top_level
+from ._switches import eagerly
 
 
 @dataclass(frozen=True)

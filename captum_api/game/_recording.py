@@ -1,6 +1,5 @@
 """One forward pass, kept so that what comes before a layer need not run again."""
 
-import sys
 import threading
 import warnings
 from collections import defaultdict, deque
@@ -18,6 +17,7 @@ from torch.utils import _pytree as pytree
 from ._evaluation import forward_mode
 from ._model import Model, as_output_tensor, unwrap
 from ._sites import Site
+from ._switches import among_threads, eagerly
 
 
 class Kept:
@@ -120,21 +120,16 @@ def watching_calls(
         if threading.get_ident() == thread:
             ended(module, output)
 
-    with ExitStack() as hooks, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Using `torch.compile.* global hooks")
+    with ExitStack() as hooks, _without_warning_of_hooks():
         hooks.enter_context(register_module_forward_pre_hook(before))
         yield
 
 
+@among_threads
 @contextmanager
-def eagerly() -> Iterator[None]:
-    """Compiled code and fused attention would miss the hooks, or show them nested tensors."""
-    with ExitStack() as stack:
-        attention = torch.backends.mha
-        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
-        attention.set_fastpath_enabled(False)
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+def _without_warning_of_hooks() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Using `torch.compile.* global hooks")
         yield
 
 

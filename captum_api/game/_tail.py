@@ -13,8 +13,9 @@ from ._batching import is_out_of_memory
 from ._evaluation import forward_mode
 from ._model import Model, as_output_tensor, unwrap
 from ._precision import HALF_DTYPES
-from ._recording import Kept, Recording, eagerly, record
+from ._recording import Kept, Recording, record
 from ._sites import Site
+from ._switches import eagerly
 
 
 class Route(Enum):
