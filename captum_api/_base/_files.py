@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,10 +20,13 @@ _UNSIGNED = "0" * 64
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """A file that is replaced passes on its permissions."""
     path = Path(path)
     part = path.with_name(f".{uuid4().hex}.part")
     try:
         with part.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, part)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -45,7 +50,7 @@ class RecordFormat:
 
     def write(self, path: str | os.PathLike[str], record: Any, tensors: dict[str, Tensor]) -> None:
         header = {"format": self.name, "version": str(self.version), self.key: json.dumps(record)}
-        content = safetensors.torch.save(tensors, {**header, "sha256": _UNSIGNED})
+        content = _in_order(safetensors.torch.save(tensors, {**header, "sha256": _UNSIGNED}))
         write_atomically(path, _sign(content, _UNSIGNED, hashlib.sha256(content).hexdigest()))
 
     def read(self, path: str | os.PathLike[str], build: Callable[[Any, dict[str, Tensor]], T]) -> T:
@@ -72,6 +77,14 @@ class RecordFormat:
             f"{path} has format version {header['version']}, and this release reads up to version "
             f"{self.version}. Upgrade captum-api."
         )
+
+
+def _in_order(content: bytes) -> bytes:
+    """safetensors shuffles the header, which would give equal records different digests."""
+    size = int.from_bytes(content[:8], "little")
+    header = json.loads(content[8 : 8 + size])
+    ordered = json.dumps(header, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return content[:8] + ordered.encode().ljust(size) + content[8 + size :]
 
 
 def _sign(content: bytes, old: str, new: str) -> bytes:

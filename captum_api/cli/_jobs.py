@@ -5,53 +5,65 @@ end ``index.json``. A result is built under ``.partial`` and renamed when it is 
 """
 
 import json
+import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
+from PIL import Image
 
 from ..explanation import Explanation
+from ._folder import (
+    RECORD,
+    RESULT_FOLDERS,
+    RESULT_RECORDS,
+    Folder,
+    in_the_way,
+    own_files,
+    read_record,
+)
 from ._inputs import Item
-from ._output import FORMAT_VERSION, write_json
 from ._ranks import gather, is_first_rank, own_share
 from ._terminal import describe, printable, report
 
 SETTINGS, INDEX, PARTIAL, LOCK = "job.json", "index.json", ".partial", ".lock"
+JOB_FILES = (SETTINGS, INDEX)
 
 T = TypeVar("T")
 
 
 def run_job(
-    out: Path,
+    out: Folder,
     settings: dict[str, Any],
     items: Sequence[Item[T]],
-    work: Callable[[T, Path], str],
-    finish: Callable[[dict[str, Path], dict[str, str]], None] | None = None,
+    work: Callable[[T, Folder], str],
+    finish: Callable[[Folder, dict[str, Path], dict[str, str]], None] | None = None,
     files: Sequence[str] = (),
     is_current: Callable[[T, Path], bool] = lambda value, folder: True,
 ) -> int:
     """Do the items that have no result in ``out`` yet, and return the exit status.
 
     Args:
-        out: The job's folder, which must exist. Under torchrun, every rank must see it.
+        out: The job's folder, checked for `JOB_FILES`. Under torchrun, every rank must see it.
         settings: All that the results depend on, as JSON values. One that is None may be absent
             from a job that is resumed, so a new option's default must be None.
         items: The inputs.
         work: Writes one result into the empty folder that it is given, and returns a line to
             print. Whatever it raises is reported, and the other items go on.
         finish: Called at the end, on the first rank, with the finished folders in order and the
-            reasons of the failures, both by the items' names.
+            reasons of the failures, both by the items' labels.
         files: What every result holds. One that lacks any of them, or cannot read it, is redone.
         is_current: A further test of a result that is there. One that fails it is redone too.
     """
 
     def is_done(item: Item[T]) -> bool:
-        return _is_whole(out / item.folder, files) and is_current(item.value, out / item.folder)
+        folder = out.path / item.folder
+        return _is_whole(folder, files) and is_current(item.value, folder)
 
     plans = gather((settings, [item.name for item in items]))
     if any(plan != plans[0] for plan in plans):
@@ -59,48 +71,60 @@ def run_job(
     with ExitStack() as held:
         pending = []
         if is_first_rank():
-            _claim(out, settings, held)
+            _begin(out, settings, items, held)
             pending = [i for i, item in enumerate(items) if not is_done(item)]
         pending = gather(pending)[0]
-        failed = _work_through(out, [items[i] for i in own_share(pending)], work)
-        failures = {name: why for share in gather(failed) for name, why in share.items()}
+        failed = _work_through(out.path, [items[i] for i in own_share(pending)], work, files)
+        failures = {label: why for share in gather(failed) for label, why in share.items()}
         if is_first_rank():
-            shutil.rmtree(out / PARTIAL, ignore_errors=True)
-            results = {item.name: item.folder for item in items if item.name not in failures}
-            write_json(out / INDEX, {"results": results, "failed": failures})
+            shutil.rmtree(out.path / PARTIAL, ignore_errors=True)
+            results = {item.label: item.folder for item in items if item.label not in failures}
+            out.write(INDEX, {"results": results, "failed": failures})
             if finish and results:
-                finish({name: out / folder for name, folder in results.items()}, failures)
+                finish(out, {label: out.path / name for label, name in results.items()}, failures)
             print(
                 f"{len(pending) - len(failures)} explained, {len(items) - len(pending)} already "
-                f"done, {len(failures)} failed; see {printable(out / INDEX)}",
+                f"done, {len(failures)} failed; see {printable(out.path / INDEX)}",
                 flush=True,
             )
     return 1 if failures else 0
 
 
-def _claim(out: Path, settings: dict[str, Any], held: ExitStack) -> None:
+def _begin(out: Folder, settings: dict[str, Any], items: Iterable[Item], held: ExitStack) -> None:
     """Keep other jobs out of the folder until ``held`` closes, and other settings for good."""
+    job, lock = read_record(out.path / SETTINGS), out.path / LOCK
+    if not job:
+        # Without a job, nothing but the empty lock of one that never began can be a command's.
+        names = [PARTIAL, *[LOCK] * (lock.exists() and lock.stat().st_size > 0)]
+        if others := [name for name in names if os.path.lexists(out.path / name)]:
+            raise in_the_way(out.path, others)
+    elif others := [p.name for p in out.path.glob(f"{PARTIAL}/*") if not _is_stage(p)]:
+        raise in_the_way(out.path / PARTIAL, others)
     try:
-        held.enter_context(FileLock(out / LOCK, timeout=0))
+        held.enter_context(FileLock(lock, timeout=0))
     except Timeout:
-        raise ValueError(f"another job is writing to {out}; wait, or pass another --out.") from None
-    if any(re.fullmatch(r".*-[0-9a-f]{12}", path.name) for path in out.iterdir()):
-        _check_same_settings(out, {"format_version": FORMAT_VERSION, **settings})
-    write_json(out / SETTINGS, {"settings": settings})
-    shutil.rmtree(out / PARTIAL, ignore_errors=True)
+        raise ValueError(
+            f"another job is writing to {out.path}; wait, or pass another --out."
+        ) from None
+    results = {path.name[-12:]: path for path in out.path.glob(RESULT_FOLDERS)}
+    if results:
+        _check_same_settings(out.path, settings)
+    out.write(SETTINGS, {"settings": settings})
+    shutil.rmtree(out.path / PARTIAL, ignore_errors=True)
+    for item in items:  # A label depends on the other inputs, and the digest does not.
+        if (found := results.get(item.folder[-12:])) and not (out.path / item.folder).exists():
+            found.rename(out.path / item.folder)
+
+
+def _is_stage(path: Path) -> bool:
+    return path.is_dir() and bool(re.fullmatch(r"[0-9a-f]{32}", path.name))
 
 
 def _check_same_settings(out: Path, settings: dict[str, Any]) -> None:
-    try:
-        saved = json.loads((out / SETTINGS).read_bytes())
-        old = {"format_version": saved["format_version"], **saved["settings"]}
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ValueError(
-            f"{out} holds results, but its {SETTINGS} is missing or damaged; pass another --out."
-        ) from error
-    new = json.loads(json.dumps(settings))
-    # A later version resumes a job, and version 0.1.0 kept no commit.
-    old = {"commit": new.get("commit"), **old, "version": new.get("version")}
+    if not (job := read_record(out / SETTINGS)):
+        raise ValueError(f"{out} holds results, but no {SETTINGS}; pass another --out.")
+    old, new = job["settings"], json.loads(json.dumps(settings))
+    old["commit"] = old.get("commit") or new.get("commit")  # It is not always known.
     changes = [
         f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
         for key in sorted(old | new)
@@ -114,34 +138,48 @@ def _check_same_settings(out: Path, settings: dict[str, Any]) -> None:
 
 
 def _is_whole(folder: Path, files: Sequence[str]) -> bool:
-    """Any further record in the folder must be readable too."""
+    """The files that the result's own record lists must be readable too."""
+    listed = (read_record(folder / RECORD) or {}).get("files", ())
+    return folder.is_dir() and all(_is_readable(folder / name) for name in {*files, *listed})
+
+
+def _is_readable(path: Path) -> bool:
     try:
-        for path in folder.glob("*.safetensors"):
+        if path.suffix == ".safetensors":
             Explanation.load(path)
-        for path in folder.glob("*.json"):
-            json.loads(path.read_bytes())
-        return folder.is_dir() and all((folder / name).stat().st_size for name in files)
-    except (OSError, ValueError):
+        elif path.suffix == ".png":
+            with Image.open(path) as picture:
+                picture.verify()
+        elif path.suffix == ".html":
+            return b"</html>" in path.read_bytes()
+        elif path.suffix == ".json":
+            return read_record(path) is not None
+    except (OSError, ValueError, SyntaxError):
         return False
+    return True
 
 
 def _work_through(
-    out: Path, items: Sequence[Item[T]], work: Callable[[T, Path], str]
+    out: Path, items: Sequence[Item[T]], work: Callable[[T, Folder], str], files: Sequence[str]
 ) -> dict[str, str]:
-    """Publish each item's result as it finishes, and return why the others failed, by name."""
+    """Publish each item's result as it finishes, and return why the others failed, by label."""
     failures = {}
     for item in items:
-        partial = out / PARTIAL / uuid.uuid4().hex
+        stage, folder = out / PARTIAL / uuid.uuid4().hex, out / item.folder
         try:
             if item.error:
                 raise item.error
-            partial.mkdir(parents=True)
-            line = work(item.value, partial)
-            shutil.rmtree(out / item.folder, ignore_errors=True)  # What is left of a damaged one.
-            partial.rename(out / item.folder)
+            line = work(item.value, Folder(stage))
+            if folder.exists():  # It is damaged or outdated. What the user put there stays.
+                Folder(folder).take(stage, {*files, *own_files(folder, RESULT_RECORDS)})
+            else:
+                stage.rename(folder)
         except Exception as error:
-            failures[item.name] = printable(describe(error))
-            report("failed", f"{item.name}: {failures[item.name]}")
+            why = describe(error)
+            report("failed", f"{item.name}: {why}")
+            if isinstance(item.value, Path):
+                why = why.replace(str(item.value), item.label)
+            failures[item.label] = printable(why.replace(f"{out / PARTIAL}", PARTIAL))
         else:
             print(printable(f"{item.name}: {line}"), flush=True)
     return failures

@@ -69,13 +69,11 @@ def hub_commit(name: str) -> str | None:
     return None
 
 
-def identity(name: str, model: Any) -> dict[str, str | None]:
+def identity(name: str) -> dict[str, str | None]:
     """The settings that change when a transformers model does, and not when its folder is moved."""
     if os.path.isdir(name):
         return {"model": f"files {fingerprint(Path(name))}"}
-    # Saved jobs hold this form, though newer releases of transformers keep no hash.
-    named = f"{name}@{getattr(model.config, '_commit_hash', None)}"
-    return {"model": named, "commit": hub_commit(name)}
+    return {"model": name, "commit": hub_commit(name)}
 
 
 def pick_device(name: str | None) -> torch.device:

@@ -1,47 +1,10 @@
-"""The commands' folders and files. Every file is written atomically."""
+"""What the commands' JSON records and printed summaries share."""
 
-import io
-import json
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from .._base import write_atomically
 from ..explanation import Explanation, evidence_fields
-
-# Of every JSON file that the commands write.
-FORMAT_VERSION = 1
-
-
-def make_folder(out: Path) -> None:
-    """Create ``--out``, so that a bad one is found before the work and not after it."""
-    try:
-        with suppress(FileNotFoundError):
-            out.stat()  # Of a loop of links, mkdir says only that it exists.
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ValueError(f"--out {out} cannot be made a folder: {error.strerror}.") from error
-    if not os.access(out, os.W_OK):
-        raise ValueError(f"--out {out} is not writable; choose another folder.")
-
-
-def write_text(path: Path, text: str) -> None:
-    write_atomically(path, text.encode())
-
-
-def write_json(path: Path, record: dict[str, Any]) -> None:
-    versioned = {"format_version": FORMAT_VERSION, **record}
-    write_text(path, json.dumps(versioned, indent=1, allow_nan=False) + "\n")
-
-
-def write_figure(path: Path, figure: Figure) -> None:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=120)
-    write_atomically(path, buffer.getvalue())
 
 
 def json_rows(table: pd.DataFrame) -> list[dict[str, Any]]:

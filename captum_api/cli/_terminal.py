@@ -2,7 +2,6 @@
 
 import sys
 import traceback
-from pathlib import Path
 
 PROGRAM = "captum-api"
 
@@ -23,15 +22,14 @@ def report(kind: str, message: object) -> None:
 
 
 def is_mistake(error: Exception) -> bool:
-    """Whether a file failed, or a `raise` of this package refused a value.
+    """Whether a file failed, or this package refused a value.
 
-    Any other error, such as a ValueError out of NumPy or `int`, was not foreseen.
+    Any other error, such as a ValueError out of another library, was not foreseen.
     """
     if not isinstance(error, ValueError):
         return isinstance(error, OSError)
-    origin = traceback.extract_tb(error.__traceback__)[-1]
-    is_ours = Path(origin.filename).is_relative_to(Path(__file__).parents[1])
-    return is_ours and (origin.line or "raise").startswith("raise")
+    *_, (origin, _) = traceback.walk_tb(error.__traceback__)
+    return origin.f_globals.get("__name__", "").startswith("captum_api.")
 
 
 def describe(error: Exception) -> str:

@@ -120,20 +120,13 @@ def test_a_hub_model_may_not_change_during_a_job(command, folder, monkeypatch, c
 
     publish("a" * 40, 1)
     assert run(command) == 0
-    # A job of version 0.1.0 has no commit, and gets one when it is resumed.
-    job = json.loads(Path("out/job.json").read_bytes())
-    job["settings"].pop("commit", None)
-    Path("out/job.json").write_text(json.dumps(job))
-    assert run(command) == 0
     publish("b" * 40, 2)
     assert run(command) == 2
     assert f"commit was '{'a' * 40}' and is now '{'b' * 40}'" in capsys.readouterr().err
 
 
-def test_a_later_version_and_default_flags_resume_a_job(capsys):
+def test_default_flags_resume_a_job(capsys):
     assert run(IMAGE) == 0
-    job = Path("out/job.json")
-    job.write_text(job.read_text().replace('"version": "', '"version": "0.0.'))
     assert run(f"{IMAGE} --outputs auto") == 0
     assert "0 explained, 2 already done" in capsys.readouterr().out
 

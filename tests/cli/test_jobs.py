@@ -6,14 +6,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from captum_api.cli import _jobs
+from captum_api.cli._folder import Folder
 from captum_api.cli._inputs import Item
-from captum_api.cli._jobs import run_job
 
 ITEMS = [Item(name, name, name) for name in ("a", "b", "c")]
 
 
+def run_job(out, *arguments):
+    return _jobs.run_job(Folder(out, _jobs.JOB_FILES), *arguments)
+
+
 def write(value, folder):
-    (folder / "value").write_text(value)
+    folder.write("explanation.json", {}, {"value": value})
     return "done"
 
 
@@ -42,7 +47,9 @@ def test_failed_and_changed_items_are_done_again(tmp_path, capsys):
     assert results(tmp_path) == {"a": "a", "c": "c"}
     finished = []
     items = [*ITEMS[:2], Item("c", "new", "new")]
-    assert run_job(tmp_path, {}, items, write, lambda done, _: finished.extend(done.values())) == 0
+    assert (
+        run_job(tmp_path, {}, items, write, lambda _, done, __: finished.extend(done.values())) == 0
+    )
     assert "2 explained, 1 already done, 0 failed" in capsys.readouterr().out
     assert [(folder / "value").read_text() for folder in finished] == ["a", "b", "new"]
 
@@ -53,13 +60,6 @@ def test_other_settings_are_refused_only_once_there_are_results(tmp_path):
     with pytest.raises(ValueError, match="seed was 1 and is now 2"):
         run_job(tmp_path, {"seed": 2}, ITEMS, write)
     assert results(tmp_path) == {"a": "a"}
-
-
-def test_a_job_of_format_1_is_resumed(tmp_path, capsys):
-    (tmp_path / "job.json").write_text('{"format_version": 1, "settings": {"grid": [2, 3]}}')
-    (tmp_path / "a-586c47673192").mkdir()
-    assert run_job(tmp_path, {"grid": (2, 3)}, ITEMS, write) == 0
-    assert "2 explained, 1 already done" in capsys.readouterr().out
 
 
 def test_two_jobs_cannot_share_a_folder(tmp_path):

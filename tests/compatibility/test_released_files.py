@@ -11,32 +11,25 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 from captum_api import Explanation
 from captum_api.cli import main
-from causal_examples import LOANS, loans
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 JOBS = {
     "image": "image photographs --model image_model --grid 2 --target dog --precision float32",
     "text": "text --file texts.txt --model text_model --against Negative --target 2 --top 0.5",
 }
-COMMANDS = {
-    "image job": JOBS["image"],
-    "text job": JOBS["text"],
-    "image studies": "image photographs/a.png --model image_model --grid 4 --n-samples 2 "
-    "--stride 8 --precision float32 --compare --check",
-    "causal": "causal table.csv --graph edges.csv --outcome approved --max-rows 2 --n-draws 20 "
-    "--mechanism linear",
-}
 
 
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / "jobs_v1", tmp_path / "jobs"))
-    for job, picture in (("image_job", "explanation.png"), ("text_job", "explanation.html")):
-        for record in Path(job).glob("*/explanation.json"):
-            record.with_name(picture).write_text("a stand-in")
+    for record in Path("image_job").glob("*/explanation.json"):
+        Image.new("L", (1, 1)).save(record.with_suffix(".png"))
+    for record in Path("text_job").glob("*/explanation.json"):
+        record.with_suffix(".html").write_text("<html></html>")
 
 
 def run(command, out):
@@ -47,33 +40,6 @@ def run(command, out):
 
 def read_json(path):
     return json.loads(path.read_bytes())
-
-
-def json_fields(value, path):
-    """Each value's path, and again with its type unless it is null. A list's members share one."""
-    fields = {path} if value is None else {path, f"{path}: {type(value).__name__}"}
-    if isinstance(value, dict):
-        return fields.union(*(json_fields(inner, f"{path}/{key}") for key, inner in value.items()))
-    if isinstance(value, list):
-        return fields.union(*(json_fields(inner, f"{path}/*") for inner in value))
-    return fields
-
-
-def written_fields(command):
-    loans(40).to_csv("table.csv", index=False)
-    Path("edges.csv").write_text("\n".join(map(",".join, [("source", "target"), *LOANS.edges])))
-    assert run(command, "out") == 0
-    fields = set()
-    for path in Path("out").rglob("*.*"):
-        name = path.name if path.parent.name == "out" else f"*/{path.name}"
-        fields |= json_fields(read_json(path), name) if path.suffix == ".json" else {name}
-    return fields
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_files_and_json_fields(name):
-    released = read_json(FIXTURES / "command_fields_v1.json")[name]
-    assert set(released) - written_fields(COMMANDS[name]) == set()
 
 
 def results_as_they_lie(out):

@@ -28,8 +28,7 @@ def add_parser(subparsers: Any) -> None:
         nargs="+",
         action="extend",
         metavar="PATH",
-        help="UTF-8 text files, or folders of .txt, .md and .rst files; with --file, for the lines "
-        "that have none",
+        help="UTF-8 text files, or folders of them; with --file, for the lines that have none",
     )
     add(
         "--unit",

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from ...text import unit_spans
-from .._inputs import Item, files_under, read_texts, read_utf8
+from .._folder import is_own
+from .._inputs import Item, files_under, keep_only, read_text, read_texts
 from .._terminal import report
 
-SUFFIXES = (".txt", ".md", ".rst")
-_OTHER_DOCUMENTS = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".htm", ".html", ".epub")
+# A file of the first kinds is meant to be read, so that another encoding is an error.
+_TEXTS = (".txt", ".md", ".markdown", ".rst", ".tex", ".csv", ".tsv")
+_MARKUP = (".pdf", ".rtf", ".htm", ".html", ".svg")
 _KINDS = {
     "question": "a text",
     "answer": "a text",
@@ -29,37 +31,41 @@ class Question:
     answer: str | None
 
 
-def read_sources(paths: list[Path], unit: str, out: Path) -> dict[str, str]:
-    """The passages of the files, named by file and line. A file that is named twice counts once."""
-    files = {os.path.realpath(file): file for path in paths for file in _text_files(path, out)}
-    sources: dict[str, str] = {}
-    for file in files.values():
-        text, line, position, nth = read_utf8(file, "--sources"), 1, 0, 0
+def list_sources(paths: list[Path], skip: list[Path | None]) -> list[Path]:
+    """The files, and the texts in the folders. A file that is named twice counts once."""
+    files = (f for path in paths for f in (_texts_under(path, skip) if path.is_dir() else [path]))
+    return list({os.path.realpath(file): file for file in files}.values())
+
+
+def read_passages(files: list[Path], unit: str) -> dict[tuple[Path, str], str]:
+    """The passages by their files and their places there, such as ``":12"`` for a line."""
+    passages = {}
+    for file in files:
+        text, line, position, nth = read_text(file), 1, 0, 0
         for start, end in unit_spans(text, unit):
             passed = text.count("\n", position, start)
             line, position, nth = line + passed, start, 1 if passed else nth + 1
-            sources[f"{file}:{line}" + (f" ({nth})" if nth > 1 else "")] = text[start:end]
-    if not sources:
-        raise ValueError(
-            f"--sources holds no text. Pass text files, or folders of {', '.join(SUFFIXES)} files."
-        )
-    if len(sources) == 1 and unit == "paragraph":
+            passages[file, f":{line}" + (f" ({nth})" if nth > 1 else "")] = text[start:end]
+    if not passages:
+        raise ValueError("--sources holds no text. Pass text files, or folders of them.")
+    if len(passages) == 1 and unit == "paragraph":
         report("warning", "--sources is one paragraph. Add blank lines, or pass --unit sentence.")
-    return sources
+    return passages
 
 
-def _text_files(path: Path, out: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    skip = [] if os.path.realpath(out) == os.path.realpath(path) else [out]
-    files = files_under(path, (*SUFFIXES, *_OTHER_DOCUMENTS), skip)
-    if others := [file for file in files if file.suffix.lower() in _OTHER_DOCUMENTS]:
-        report(
-            "warning",
-            f"{len(others)} document(s) in {path} are left out, such as {others[0].name}. Of a "
-            f"folder, only {', '.join(SUFFIXES)} files are read.",
-        )
-    return [file for file in files if file.suffix.lower() not in _OTHER_DOCUMENTS]
+def _texts_under(folder: Path, skip: list[Path | None]) -> list[Path]:
+    files = [file for file in files_under(folder, skip) if not is_own(file)]
+    return keep_only(files, _is_text, folder, "plain text in UTF-8")
+
+
+def _is_text(file: Path) -> bool:
+    if (suffix := file.suffix.lower()) in _TEXTS + _MARKUP:
+        return suffix in _TEXTS
+    try:
+        read_text(file)
+    except ValueError:
+        return False
+    return True
 
 
 def read_questions(path: Path) -> list[Item[str]]:

@@ -1,22 +1,20 @@
 """What ``captum-api answer`` prints and writes."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from ...explanation import Explanation, evidence_fields, evidence_lines
 from ...visualization import answer_html, source_names, source_sections
-from .._output import feature_table, json_rows, write_json, write_text
+from .._folder import RECORD, Folder
+from .._output import feature_table, json_rows
 from .._terminal import printable
 
-FILES = ("explanation.safetensors", "explanation.html", "explanation.json")
+FILES = ("explanation.safetensors", "explanation.html", RECORD)
 _WIDTH = 100
 
 
-def write_result(explanation: Explanation, folder: Path, warnings: list[str]) -> None:
+def write_result(explanation: Explanation, folder: Folder, warnings: list[str]) -> None:
     e = explanation
     assert e.texts and e.roles and e.copies and e.leave_one_out is not None
-    e.save(folder / "explanation.safetensors")
-    write_text(folder / "explanation.html", answer_html(e))
     frame = feature_table(e).drop(columns="feature").rename(columns={"feature_id": "source"})
     frame["leave_one_out"] = e.leave_one_out.flatten().numpy()
     frame["role"] = [role for roles in e.roles for role in roles]
@@ -41,7 +39,7 @@ def write_result(explanation: Explanation, folder: Path, warnings: list[str]) ->
     kept = ("question", "answer", "rule", "scale", "estimator", "n_samples", "n_evaluations")
     record = {name: getattr(e, name) for name in kept}
     record |= {"warnings": warnings, "sources": sources, "spans": spans}
-    write_json(folder / "explanation.json", record)
+    folder.write(RECORD, record, {"explanation.safetensors": e, "explanation.html": answer_html(e)})
 
 
 def print_summary(explanation: Explanation) -> None:

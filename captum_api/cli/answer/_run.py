@@ -13,13 +13,13 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from ...explanation import Explanation
 from ...text import explain_answer
-from .._inputs import Item
-from .._jobs import run_job
+from .._folder import Folder
+from .._inputs import Item, namer
+from .._jobs import JOB_FILES, run_job
 from .._models import identity, load_with_tokenizer, loading, pick_device
-from .._output import make_folder
 from .._ranks import is_shared, shows_progress
 from .._terminal import printable, report
-from ._inputs import Question, parse_question, read_questions, read_sources
+from ._inputs import Question, list_sources, parse_question, read_passages, read_questions
 from ._report import FILES, print_summary, report_line, write_result
 
 ADVICE = "Pass the Hugging Face name of a language model, or a folder from save_pretrained."
@@ -28,16 +28,19 @@ _OPTIONS = ("rule", "scale", "screen", "max_new_tokens", "estimator", "n_samples
 
 def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
-    sources = read_sources(args.sources, args.unit, args.out) if args.sources else None
+    files = list_sources(args.sources or [], [args.file, Path(args.model)])
+    passages = read_passages(files, args.unit) if args.sources else {}
+    name_of = namer(args.sources or [])
+    sources = {name_of(file) + place: text for (file, place), text in passages.items()} or None
     lines = None if args.file is None else read_questions(args.file)
     device = pick_device(args.device)
-    make_folder(args.out)
+    out = Folder(args.out, FILES if lines is None else JOB_FILES, [args.file, *files])
     model, tokenizer = _load(args.model)
     model.to(device)
     options = {name: getattr(args, name) for name in (*_OPTIONS, "evidence", "seed")}
     options = {name: value for name, value in options.items() if value is not None}
 
-    def explain(question: Question, folder: Path, label: str = "") -> Explanation:
+    def explain(question: Question, folder: Folder, label: str = "") -> Explanation:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             explanation = explain_answer(
@@ -59,20 +62,21 @@ def run(args: argparse.Namespace) -> int:
 
     if lines is None:
         assert sources is not None
-        print_summary(explain(Question(args.question, sources, args.answer), args.out))
+        print_summary(explain(Question(args.question, sources, args.answer), out))
         print(f"See {printable(args.out / 'explanation.html')}")
         return 0
 
-    def work(line: Item[str], folder: Path) -> str:
+    def work(line: Item[str], folder: Folder) -> str:
         question = parse_question(line.value, args.unit, sources)
         return report_line(explain(question, folder, f"{line.name}: "))
 
     settings = {"command": "answer", "unit": args.unit, "prompt": args.prompt, **options}
-    settings |= identity(args.model, model)
+    settings |= identity(args.model)
     # A line is done again when the sources that it may fall back on have changed.
-    shared = hashlib.sha256(json.dumps(sources).encode()).hexdigest()
+    as_typed = {f"{file}{place}": text for (file, place), text in passages.items()} or None
+    shared = hashlib.sha256(json.dumps(as_typed).encode()).hexdigest()
     items = [Item(line.name, line.content + shared, line) for line in lines]
-    return run_job(args.out, settings, items, work, files=FILES)
+    return run_job(out, settings, items, work, files=FILES)
 
 
 def _check_arguments(args: argparse.Namespace) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import networkx as nx
 
-from ._tables import read_cells, read_text
+from ._tables import read_cells, read_encoded
 
 DOT_TEXT = r'"(?:\\.|[^"\\])*"|//.*|#.*|/\*(?s:.*?)\*/'  # strings and comments
 
@@ -27,7 +27,7 @@ def read_edges(path: Path, encoding: str = "utf-8-sig") -> list[tuple[str, str]]
         return list(cells.itertuples(index=False, name=None))
 
     # XML names its own encoding.
-    content = path.read_bytes() if suffix in (".graphml", ".gexf") else read_text(path, encoding)
+    content = path.read_bytes() if suffix in (".graphml", ".gexf") else read_encoded(path, encoding)
     try:
         graph = PARSERS[suffix](content)
     except Exception as error:  # The parsers share no kind of error.

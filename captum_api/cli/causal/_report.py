@@ -10,9 +10,12 @@ from matplotlib.figure import Figure
 from ...causal import CausalGraph, StructuralCausalModel
 from ...explanation import Explanation, evidence_fields, evidence_lines, importance
 from ...visualization import graph_size, literal, new_figure, plot_bars, plot_graph
-from .._output import feature_table, json_rows, write_figure, write_json
+from .._folder import RECORD, Folder
+from .._inputs import public_name
+from .._output import feature_table, json_rows
 from .._terminal import printable
 
+FILES = (RECORD, "explanation.png", "explanation.safetensors", "model.safetensors")
 TOP = 12
 BARS_WIDTH = 5.5  # inches
 
@@ -52,6 +55,7 @@ def print_values(explanation: Explanation, row: int | None) -> None:
 
 
 def write_results(
+    out: Folder,
     args: Namespace,
     scm: StructuralCausalModel,
     rows: list[int],
@@ -63,7 +67,7 @@ def write_results(
     run = ("rule", "estimator", "n_samples", "n_evaluations")
     totals = {"row": rows, "output": explanation.output, "unexplained": explanation.unexplained}
     record = {
-        "table": str(args.table),
+        "table": public_name(args.table),
         "edges": scm.graph.edges,
         "confounders": scm.graph.confounders,
         "outcome": args.outcome,
@@ -86,10 +90,12 @@ def write_results(
             for i, total in enumerate(json_rows(pd.DataFrame(totals)))
         ],
     }
-    scm.save(args.out / "model.safetensors")
-    explanation.save(args.out / "explanation.safetensors")
-    write_json(args.out / "explanation.json", record)
-    write_figure(args.out / "explanation.png", _picture(scm.graph, explanation, args.row))
+    files = {
+        "explanation.png": _picture(scm.graph, explanation, args.row),
+        "explanation.safetensors": explanation,
+        "model.safetensors": scm,
+    }
+    out.write(RECORD, record, files)
     print(f"\nWrote explanation.png, .json, .safetensors and the model to {printable(args.out)}")
 
 

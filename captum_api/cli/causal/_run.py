@@ -7,11 +7,11 @@ import pandas as pd
 
 from ..._base import check_count, listed
 from ...causal import CausalGraph, DoShapley, StructuralCausalModel, count_walks
-from .._output import make_folder
+from .._folder import Folder
 from .._terminal import printable
 from ._cells import read_table
 from ._edges import read_edges
-from ._report import print_fit, print_values, write_results
+from ._report import FILES, print_fit, print_values, write_results
 from ._tables import find_name
 
 
@@ -42,7 +42,7 @@ def run(args: Namespace) -> int:
     # Text that the reader kept as text is a category, whatever it looks like.
     categorical = list(complete.select_dtypes(exclude="number").columns)
     target = _target(complete[outcome], outcome in categorical, args.target)
-    make_folder(args.out)
+    out = Folder(args.out, FILES, [args.table, args.graph])
 
     scm = StructuralCausalModel(graph)
     fitting = {key: getattr(args, key) for key in ("mechanism", "n_refits", "seed")}
@@ -52,7 +52,7 @@ def run(args: Namespace) -> int:
     options = {key: getattr(args, key) for key in ("rule", "n_draws", "max_evaluations", "seed")}
     explanation = method.explain(rows, **options, evidence=args.evidence, show_progress=True)
     print_values(explanation, args.row)
-    write_results(args, scm, rows.index.tolist(), unused, explanation)
+    write_results(out, args, scm, rows.index.tolist(), unused, explanation)
     return 0
 
 

@@ -5,31 +5,25 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
 from ..._base import suggestion
+from .._csv import find_separator
+from .._inputs import read_text
 
-SEPARATORS = ",;\t|"
 HEADER_WITHIN = 30  # lines, for a title above the header
 _reader = partial(csv.reader, skipinitialspace=True)
 
 
-def read_text(path: Path, encoding: str) -> str:
+def read_encoded(path: Path, encoding: str) -> str:
     try:
-        text = path.read_text(encoding=encoding)
+        return read_text(
+            path, encoding, advice=", or pass its --encoding, such as cp1252 or utf-16"
+        )
     except LookupError as error:
         raise ValueError(f"--encoding {encoding} is not a text encoding. Try cp1252.") from error
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its "
-            "encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from error
-    if "\0" in text:
-        raise ValueError(f"{path} holds NUL bytes. Save it as UTF-8, or pass its --encoding.")
-    return text
 
 
 def read_cells(
@@ -39,7 +33,7 @@ def read_cells(
 
     `advice` ends the message about a name that the header lacks.
     """
-    lines = read_text(path, encoding).split("\n")
+    lines = read_encoded(path, encoding).split("\n")
     csv.field_size_limit(2**31 - 1)
     start, separator = _find_header(lines, names)
     records = _records(path, lines, start, separator)
@@ -85,12 +79,13 @@ def _plain(name: str) -> str:
 
 
 def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str]:
-    """The first line, and the separator, with which most of the names appear as cells."""
+    """The first line in which most of the names appear as cells, and its separator."""
     wanted, scores = set(map(_plain, names)), {}
-    for (number, line), separator in product(enumerate(lines[:HEADER_WITHIN]), SEPARATORS):
+    for number, line in enumerate(lines[:HEADER_WITHIN]):
+        separator = find_separator(lines[number:])
         cells = next(_reader([line], delimiter=separator))
         found = len(wanted.intersection(map(_plain, cells)))
-        scores[number, separator] = (found, bool(line.strip()), -number, len(cells))
+        scores[number, separator] = (found, bool(line.strip()), -number)
     return max(scores, key=scores.__getitem__)
 
 

@@ -1,7 +1,6 @@
 """One loaded classifier, and the files that it writes for each photograph."""
 
 import argparse
-import json
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -15,17 +14,19 @@ from ..._task import find_class, name_classes
 from ...acceleration import fast_copy, has_fast_bfloat16
 from ...vision import prepare_image
 from ...visualization import plot_image
+from .._folder import RECORD, Folder, read_record
+from .._inputs import namer, public_name
 from .._models import pick_device
-from .._output import feature_table, json_rows, json_summary, write_figure, write_json
+from .._output import feature_table, json_rows, json_summary
 from ._labels import read_labels
-from ._maps import CLASS_RECORD, RECORD, Maps, Subject, make_maps, saved_names
+from ._maps import CLASS_FILE, MAIN_FILE, Maps, Subject, make_maps
 from ._models import count_channels, imagenet_ids, imagenet_names, load_classifier
 from ._photographs import read_photograph
-from ._studies import CHECK_FILES, COMPARE_FILES, Studies
+from ._studies import Studies
 from ._summary import describe_maps, headline
 
 USUAL_SIZE = 224
-FILES = (RECORD, "explanation.json", "explanation.png")
+FILES = (MAIN_FILE, RECORD, "explanation.png")
 GREY = (
     "The weights take one channel, so photographs are turned grey and normalised as for ImageNet. "
     "If the model was trained otherwise, pass its inputs as .npy files."
@@ -54,7 +55,7 @@ class Explainer:
         self.class_names = given or name_classes(model, None, n_outputs)
         features = {"grid": args.grid, "superpixels": args.superpixels, "baselines": args.baseline}
         self.question: dict[str, Any] = {"class_names": given, **self._classes(), **features}
-        self.files = FILES + COMPARE_FILES * args.compare + CHECK_FILES * args.check
+        self.name_of = namer(args.photographs)
         self.precision = args.precision
         if self.precision == "auto":
             self.precision = "bfloat16" if has_fast_bfloat16(device) else "float32"
@@ -109,7 +110,7 @@ class Explainer:
         return torch.clone if isinstance(photograph, Tensor) else self.preprocess
 
     def explain(
-        self, path: Path | None, out: Path, show: Callable[[str], object] = lambda text: None
+        self, path: Path | None, out: Folder, show: Callable[[str], object] = lambda text: None
     ) -> str:
         """Write the results into ``out``, ``show`` each report when it is ready, return a line."""
         args = self.args
@@ -121,16 +122,16 @@ class Explainer:
         predicted = prepare_image(*subject, **question).forward.question
         question = {**self.question, "against": self._rival(path, predicted.target)}
         maps = make_maps(args, subject, question, self.gradient_model)
-        maps.save(out)
-        record = {"photograph": source, "model": args.model, "against": question["against"]}
+        record: dict[str, Any] = {"photograph": self.name_of(path) if path else source}
+        record |= {"model": public_name(args.model), "against": question["against"]}
         record["predicted"] = {
             "index": predicted.target,
             "name": predicted.class_names[predicted.target],
             "probability": predicted.probability,
         }
-        write_json(out / "explanation.json", record | self._record(maps))
-        write_figure(out / "explanation.png", plot_image(list(maps.panels.values())))
-        show(describe_maps(source, maps, out, args))
+        picture = plot_image(list(maps.panels.values()))
+        out.write(RECORD, record | self._record(maps), {**maps.files, "explanation.png": picture})
+        show(describe_maps(source, maps, out.path, args))
         if args.compare or args.check:
             studies = Studies(prepare_image(*subject, **question), maps, args)
             if args.compare:
@@ -154,6 +155,7 @@ class Explainer:
 
     def is_current(self, path: Path, folder: Path) -> bool:
         """Whether a job's result has all its maps, and answers what its true class now asks."""
-        record = json.loads((folder / "explanation.json").read_bytes())
-        has_maps = "class" not in saved_names(record) or (folder / CLASS_RECORD).exists()
+        record = read_record(folder / RECORD)
+        assert record is not None
+        has_maps = "class" not in record["maps"] or CLASS_FILE in record["files"]
         return has_maps and record["against"] == self._rival(path, record["target"])

@@ -8,14 +8,15 @@ from itertools import dropwhile, zip_longest
 from pathlib import Path
 from typing import Any
 
-from .._inputs import read_utf8, split_cells
+from .._csv import split_cells
+from .._inputs import read_text
 
 HEADER = re.compile(r"(class|label|name|category)(e?s)?([ _]?(name|label)s?)?", re.IGNORECASE)
 
 
 def read_labels(path: Path) -> list[str]:
     """The names in the order of their classes."""
-    text = read_utf8(path, "--labels")
+    text = read_text(path)
     try:
         # A name such as [background] starts no JSON list of names.
         is_json = path.suffix.lower() == ".json" or re.match(r"""\s*({|\[\s*["'\[])""", text)
@@ -38,14 +39,13 @@ def _from_json(value: Any) -> list[str]:
 
 def _from_lines(text: str) -> list[str]:
     """The lines are the names as typed, unless they form a table with a column of indices."""
-    for separator in "\t;|,":
-        rows = split_cells(re.sub(r"(?m)^(\d+): ", "\\1\t", text), separator)
-        if len(rows) == 1 and len(rows[0]) > 1:
-            return rows[0]
-        below_title = dropwhile(lambda row: len(row) < 2, rows)
-        columns = [column for column in zip_longest(*below_title, fillvalue="") if any(column)]
-        if len(columns) > 1 and any(_are_indices(column[1:]) for column in columns):
-            return _from_table(columns)
+    rows = split_cells(re.sub(r"(?m)^(\d+): ", "\\1\t", text))
+    if len(rows) == 1 and len(rows[0]) > 1:
+        return rows[0]
+    below_title = dropwhile(lambda row: len(row) < 2, rows)
+    columns = [column for column in zip_longest(*below_title, fillvalue="") if any(column)]
+    if len(columns) > 1 and any(_are_indices(column[1:]) for column in columns):
+        return _from_table(columns)
     names = [row[0] for row in split_cells(text, "\x1f")]
     return names[1:] if len(names) > 2 and HEADER.fullmatch(names[0]) else names
 

@@ -15,7 +15,7 @@ from ...visualization import noise_note, single_maps
 from .._ranks import shows_progress
 from . import MAPS
 
-RECORD, CLASS_RECORD = "explanation.safetensors", "class_map.safetensors"
+MAIN_FILE, CLASS_FILE = "explanation.safetensors", "class_map.safetensors"
 Subject = tuple[nn.Module, Any, Callable[..., Any]]
 TITLES = {"class": "Class map", "api": "API", "shapley": "Shapley"}
 
@@ -47,21 +47,14 @@ class Maps:
     def are_logits(self, args: Namespace) -> bool:
         return self.main.probability is not None and args.outputs != "probabilities"
 
-    def save(self, folder: Path) -> None:
-        self.main.save(folder / RECORD)
-        if self.by_class:
-            self.by_class.save(folder / CLASS_RECORD)
+    @property
+    def files(self) -> dict[str, Explanation]:
+        return {MAIN_FILE: self.main} | ({CLASS_FILE: self.by_class} if self.by_class else {})
 
     @classmethod
-    def load(cls, folder: Path, record: dict[str, Any]) -> "Maps":
-        names = saved_names(record)
-        by_class = Explanation.load(folder / CLASS_RECORD) if "class" in names else None
-        return cls(names, Explanation.load(folder / RECORD), by_class)
-
-
-def saved_names(record: dict[str, Any]) -> list[str]:
-    """The maps of a result, from its JSON. Version 0.1.0 always made the same two."""
-    return list(record.get("maps", ("api", "shapley")))
+    def load(cls, folder: Path, names: Sequence[str]) -> "Maps":
+        by_class = Explanation.load(folder / CLASS_FILE) if "class" in names else None
+        return cls(names, Explanation.load(folder / MAIN_FILE), by_class)
 
 
 def make_maps(

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...explanation import Explanation
 from .._inputs import Item, files_under
-from ._photographs import ARRAY, SUFFIXES
+from ._photographs import ARRAY, is_picture
 
 LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
 SHAPE_TOLERANCE = 0.02
@@ -28,7 +28,7 @@ def find_masks(folder: Path, items: Sequence[Item[Path]]) -> dict[Path, Path]:
     if not os.path.isdir(folder):
         raise ValueError(f"--masks {folder} is not a folder.")
     masks, namesakes = defaultdict(list), defaultdict(list)
-    for file in files_under(folder, SUFFIXES):
+    for file in filter(is_picture, files_under(folder)):
         masks[file.relative_to(folder).with_suffix("")].append(file)
     for item in items:
         namesakes[item.value.stem].append(item)

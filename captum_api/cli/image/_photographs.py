@@ -11,39 +11,40 @@ from skimage.data import chelsea
 from torch import Tensor
 
 from ...vision import load_photograph
-from .._inputs import Item, file_item, files_under
+from .._folder import is_own
+from .._inputs import Item, file_item, files_under, keep_only, namer
 
-# HEIC files are listed, so that they are reported and not passed over.
-SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".bmp"),
-    *(".gif", ".tif", ".tiff", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
-}
 ARRAY = ".npy"
-OWN_PICTURES = ("explanation.png", "comparison_maps.png", "comparison_curves.png")
+# Pictures that Pillow may not read, which then fail by name and are not just passed over.
+OTHER_PICTURES = (".heic", ".heif", ".avif", ".jxl", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".exr")
 
 
-def list_photographs(
-    paths: list[Path], channels: int, skip: Sequence[Path] = ()
-) -> list[Item[Path]]:
-    """In a lone folder, names are relative to it. Arrays count only for a model that needs them."""
-    suffixes = {3: SUFFIXES, 1: SUFFIXES | {ARRAY}}.get(channels, {ARRAY})
-    found: dict[str, Path] = {}
-    for path in paths:
-        if not os.path.isdir(path):
-            found[path.as_posix()] = path
-            continue
-        files = [file for file in files_under(path, suffixes, skip) if not _is_own(file)]
-        if not files:
-            kinds = ".jpg, .png, .webp, .tif, ..." if ".png" in suffixes else ARRAY
-            raise ValueError(f"{path} holds no photograph of {channels} channel(s) ({kinds}).")
-        found |= {(f.relative_to(path) if len(paths) == 1 else f).as_posix(): f for f in files}
-    return [file_item(name, path) for name, path in found.items()]
+def is_picture(file: Path) -> bool:
+    suffix = file.suffix.lower()
+    kind = Image.registered_extensions().get(suffix)
+    return suffix in OTHER_PICTURES or (kind in Image.OPEN and kind not in ("HDF5", "MPEG"))
 
 
-def _is_own(file: Path) -> bool:
-    """Whether this command drew the picture, even if the rest of its result is damaged."""
-    beside = (file.with_name(f"explanation.{kind}") for kind in ("safetensors", "json"))
-    return file.name in OWN_PICTURES and any(map(os.path.exists, beside))
+def list_photographs(paths: list[Path], channels: int, skip: Sequence[Path]) -> list[Item[Path]]:
+    """In a lone folder, names are relative to it. A model of many channels takes only arrays."""
+
+    def fits(file: Path) -> bool:
+        is_input = file.suffix.lower() == ARRAY or (channels in (1, 3) and is_picture(file))
+        return is_input or not os.path.isfile(file)  # What cannot be opened fails by name.
+
+    def under(folder: Path) -> list[Path]:
+        kind = f"{'photographs or ' * (channels in (1, 3))}{ARRAY} arrays"
+        files = [file for file in files_under(folder, skip) if not is_own(file)]
+        if not any(map(fits, files)):
+            raise ValueError(f"{folder} holds no {kind}.")
+        return keep_only(files, fits, folder, kind)
+
+    found = [file for path in paths for file in (under(path) if os.path.isdir(path) else [path])]
+    if len(paths) == 1:
+        return [file_item(file.relative_to(paths[0]).as_posix(), file) for file in found]
+    name_of = namer(paths)
+    distinct = {name_of(file): file for file in found}
+    return [file_item(file.as_posix(), file, alias) for alias, file in distinct.items()]
 
 
 def read_photograph(path: Path | None, channels: int) -> Image.Image | Tensor:

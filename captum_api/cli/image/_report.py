@@ -1,17 +1,16 @@
 """The end of a job: a row for each photograph, in the order in which to look at them."""
 
-import json
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...vision import preprocess_image
-from .._output import write_json, write_text
+from .._folder import RECORD, Folder, read_record
+from .._inputs import public_name
 from .._terminal import printable
 from ._explainer import Explainer
 from ._maps import Maps
@@ -20,28 +19,30 @@ from ._page import Row, page, summary
 from ._photographs import ARRAY
 from ._thumbnails import strip_of
 
+REPORT_FILES = ("report.json", "report.html")
+
 
 @dataclass(frozen=True)
 class Reporter:
-    """`photographs` are by their names in the job, and `masks` by their photographs."""
+    """`photographs` are by their labels in the job, and `masks` by their photographs."""
 
     explainer: Explainer
     photographs: dict[str, Path]
     masks: dict[Path, Path]
 
-    def write(self, folders: dict[str, Path], failures: dict[str, str]) -> None:
-        args = self.explainer.args
+    def write(self, out: Folder, folders: dict[str, Path], failures: dict[str, str]) -> None:
         rows = [self._row(name, folder) for name, folder in folders.items()]
         rows.sort(key=lambda row: (not row.is_mistake, *row.by_share, row.by_confidence))
-        write_json(args.out / "report.json", {"photographs": [row.record() for row in rows]})
-        write_text(args.out / "report.html", page(args.model, rows, failures))
-        for line in (*summary(rows), f"Open {args.out / 'report.html'} in a browser."):
+        sheet = {"report.html": page(public_name(self.explainer.args.model), rows, failures)}
+        out.write("report.json", {"photographs": [row.record() for row in rows]}, sheet)
+        for line in (*summary(rows), f"Open {out.path / 'report.html'} in a browser."):
             print(printable(line), flush=True)
 
     def _row(self, name: str, folder: Path) -> Row:
         photograph, names = self.photographs[name], self.explainer.class_names
-        record = json.loads((folder / "explanation.json").read_bytes())
-        maps = Maps.load(folder, record)
+        record = read_record(folder / RECORD)
+        assert record is not None
+        maps = Maps.load(folder, list(record["maps"]))
         assert maps.main.image is not None
         panels, inside = maps.panels, self._inside(photograph, maps.main.image)
         truth = self.explainer.truth.get(photograph)
@@ -49,7 +50,7 @@ class Reporter:
         return Row(
             name=name,
             folder=folder.name,
-            predicted=record.get("predicted") or self._predicted(record),
+            predicted=record["predicted"],
             true=None if truth is None else {"index": truth, "name": names[truth]},
             explained=record["target_name"],
             output=record["output"],
@@ -58,13 +59,6 @@ class Reporter:
             area_outside_mask=None if inside is None else float((~inside).double().mean()),
             strip=strip_of(maps.main.image, list(panels.values()), inside),
         )
-
-    def _predicted(self, record: dict[str, Any]) -> dict[str, Any] | None:
-        """Version 0.1.0 kept only the class that it explained."""
-        if self.explainer.args.target is not None:
-            return None
-        name = self.explainer.class_names[record["target"]]
-        return {"index": record["target"], "name": name, "probability": record["probability"]}
 
     def _inside(self, photograph: Path, crop: Tensor) -> Tensor | None:
         """The mask, resized and cropped as its photograph was."""

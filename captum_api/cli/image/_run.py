@@ -2,20 +2,21 @@
 
 import argparse
 import os
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from .._folder import Folder
 from .._inputs import fingerprint
-from .._jobs import run_job
-from .._output import make_folder
+from .._jobs import JOB_FILES, run_job
 from .._ranks import is_shared
 from .._terminal import printable
 from . import MAPS, SUBFOLDERS
-from ._explainer import Explainer
+from ._explainer import FILES, Explainer
+from ._maps import CLASS_FILE
 from ._masks import find_masks
 from ._photographs import list_photographs
-from ._report import Reporter
+from ._report import REPORT_FILES, Reporter
+from ._studies import CHECK_FILES, COMPARE_FILES
 from ._truth import read_truth
 
 # No result depends on these, except on --truth, for which `Explainer.is_current` looks.
@@ -25,18 +26,22 @@ NOT_SETTINGS = ("photographs", "out", "device", "run", "truth", "masks")
 def run(args: argparse.Namespace) -> int:
     is_job = len(args.photographs) > 1 or any(map(os.path.isdir, args.photographs))
     _check(args, is_job)
-    make_folder(args.out)
+    files = FILES + COMPARE_FILES * args.compare + CHECK_FILES * args.check
+    names = files + (CLASS_FILE,) * ("class" in (args.maps or MAPS))
+    table = None if args.truth in (None, SUBFOLDERS) else Path(args.truth)
+    others = list(filter(None, [args.weights, args.labels, args.masks, table, Path(args.model)]))
+    out = Folder(args.out, JOB_FILES + REPORT_FILES if is_job else names, args.photographs + others)
     explainer = Explainer(args)
     if not is_job:
-        explainer.explain(next(iter(args.photographs), None), args.out, show=_print_lines)
+        explainer.explain(next(iter(args.photographs), None), out, show=_print_lines)
         return 0
-    items = list_photographs(args.photographs, explainer.channels, [*filter(None, [args.masks])])
+    items = list_photographs(args.photographs, explainer.channels, others)
     if args.truth:
         explainer.truth = read_truth(args.truth, items, explainer.class_of)
     masks = find_masks(args.masks, items) if args.masks else {}
-    reporter = Reporter(explainer, {item.name: item.value for item in items}, masks)
-    steps = explainer.explain, reporter.write, explainer.files, explainer.is_current
-    return run_job(args.out, _settings(args, explainer), items, *steps)
+    reporter = Reporter(explainer, {item.label: item.value for item in items}, masks)
+    steps = explainer.explain, reporter.write, files, explainer.is_current
+    return run_job(out, _settings(args, explainer), items, *steps)
 
 
 def _check(args: argparse.Namespace, is_job: bool) -> None:
@@ -73,5 +78,4 @@ def _settings(args: argparse.Namespace, explainer: Explainer) -> dict[str, Any]:
     settings["maps"] = None if args.maps in (None, list(MAPS)) else ",".join(args.maps)
     settings["precision"] = explainer.precision
     named = {f"--{key.replace('_', '-')}": value for key, value in settings.items()}
-    made_by = {"command": "image", "version": version("captum-api"), "commit": explainer.commit}
-    return made_by | named
+    return {"command": "image", "commit": explainer.commit} | named

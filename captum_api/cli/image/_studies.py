@@ -3,14 +3,13 @@
 import json
 from argparse import Namespace
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from ...attr import AggregatedPositiveInteractions, InteractionShapleySampling
 from ...comparison import METHODS, Method, compare
 from ...diagnostics import Report, check
 from ...vision import ClassMap, PreparedImage
-from .._output import write_figure, write_json
+from .._folder import Folder
 from .._ranks import shows_progress
 from .._terminal import printable
 from ._maps import TITLES, Maps, class_effort
@@ -42,7 +41,7 @@ class Studies:
             "shapley": Method(InteractionShapleySampling, **shapley),
         }
 
-    def compare(self, out: Path) -> str:
+    def compare(self, out: Folder) -> str:
         methods: dict[str, Any] = {}
         if self.maps.by_class:
             methods[TITLES["class"]] = self.methods["class"]
@@ -56,25 +55,27 @@ class Studies:
             effort["logits"] = False
         comparison = compare(self.prepared.forward, methods=methods, **self.arguments | effort)
         rows = json.loads(comparison.table.to_json(orient="index"))
-        write_json(out / "comparison.json", {"methods": rows, "notes": comparison.notes})
-        write_figure(out / "comparison_maps.png", comparison.plot_maps(self.prepared.image))
-        write_figure(out / "comparison_curves.png", comparison.plot_curves())
-        written = printable(out / "comparison_maps.png")
+        pictures = {
+            "comparison_maps.png": comparison.plot_maps(self.prepared.image),
+            "comparison_curves.png": comparison.plot_curves(),
+        }
+        out.write("comparison.json", {"methods": rows, "notes": comparison.notes}, pictures)
+        written = printable(out.path / "comparison_maps.png")
         return (
             f"\n{comparison}\nRandom and Centre never saw the model: a useful map beats them.\n"
             f"Wrote {written}, with comparison_curves.png and comparison.json beside it."
         )
 
-    def check(self, out: Path) -> str:
+    def check(self, out: Folder) -> str:
         arguments: dict[str, Any] = {"model": self.prepared.forward, "stages": STAGES}
         arguments |= self.arguments
         reports = {TITLES[name]: check(self.methods[name], **arguments) for name in self.maps.names}
         records = {name: _record(report) for name, report in reports.items()}
-        write_json(out / "checks.json", {"maps": records})
+        out.write("checks.json", {"maps": records})
         lines = [f"\n{name}. {report}" for name, report in reports.items()]
         if any(report.findings["seed"].status != "pass" for report in reports.values()):
             lines += ["\nHere n_samples is --n-samples or --shapley-samples; --grid sets features."]
-        return "\n".join([*lines, f"Wrote {printable(out / 'checks.json')}."])
+        return "\n".join([*lines, f"Wrote {printable(out.path / 'checks.json')}."])
 
 
 def _record(report: Report) -> dict[str, Any]:

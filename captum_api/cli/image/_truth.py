@@ -10,7 +10,8 @@ from functools import cache
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-from .._inputs import Item, read_utf8, split_cells
+from .._csv import split_cells
+from .._inputs import Item, read_text
 from . import SUBFOLDERS
 
 LABEL_HEADER = re.compile(r"(true[ _]?)?(class|label|category|target|truth)([ _]?name)?", re.I)
@@ -57,15 +58,13 @@ def _from_folders(items: Sequence[Item[Path]]) -> list[tuple[Item[Path], str]]:
 
 def _from_table(path: Path, items: Sequence[Item[Path]]) -> list[tuple[Item[Path], str]]:
     """The files are in the column that names the most photographs. Other rows are passed over."""
-    text, named = read_utf8(path, "--truth"), _by_any_name(items)
+    table, named = split_cells(read_text(path)), _by_any_name(items)
 
     def strength(column: Sequence[str]) -> tuple[int, int]:
         names = {cell for cell in column if _key(cell) in named}
         return len(names), sum("." in name for name in names)
 
-    tables = ([*zip_longest(*split_cells(text, mark), fillvalue="")] for mark in ",;\t")
-    tables = ([column for column in table if any(column)] for table in tables)
-    columns = max(tables, key=lambda table: max(map(strength, table), default=(0, 0)))
+    columns = [column for column in zip_longest(*table, fillvalue="") if any(column)]
     ranked = sorted(columns, key=strength, reverse=True)
     if len(ranked) < 2 or not strength(ranked[0])[0]:
         raise ValueError(f"no line gives the class of a photograph of this job. {ADVICE}")

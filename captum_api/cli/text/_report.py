@@ -10,40 +10,33 @@ import torch
 
 from ...explanation import Explanation, evidence_lines, importance
 from ...visualization import plot_importance, text_colours, text_html, text_pieces, titled_maps
-from .._output import (
-    certainty,
-    feature_table,
-    json_rows,
-    json_summary,
-    write_figure,
-    write_json,
-    write_text,
-)
+from .._folder import RECORD, Folder
+from .._output import certainty, feature_table, json_rows, json_summary
 from .._terminal import printable
 
 N_SHOWN = 10
-FILES = ("explanation.safetensors", "explanation.json", "explanation.html")
+FILES = ("explanation.safetensors", RECORD, "explanation.html")
+SUMMARY_FILES = ("importance.json", "importance.png")
 
 
-def write_result(explanation: Explanation, folder: Path, top: float | None) -> None:
-    explanation.save(folder / "explanation.safetensors")
-    write_text(folder / "explanation.html", text_html(explanation, top=top))
+def write_result(explanation: Explanation, folder: Folder, top: float | None) -> None:
     frame = feature_table(explanation).drop(columns="feature_id")
     assert explanation.spans is not None
     frame[["text", "start", "end"]] = explanation.spans.numpy()
     record = {"texts": explanation.texts, "rule": explanation.rule, **json_summary(explanation)}
-    write_json(folder / "explanation.json", record | {"features": json_rows(frame)})
+    page = text_html(explanation, top=top)
+    files = {"explanation.safetensors": explanation, "explanation.html": page}
+    folder.write(RECORD, record | {"features": json_rows(frame)}, files)
 
 
-def summarise(out: Path, folders: dict[str, Path], failures: dict[str, str]) -> None:
+def summarise(out: Folder, folders: dict[str, Path], failures: dict[str, str]) -> None:
     """Report the words that the model relies on most, whatever their case."""
     loaded = (Explanation.load(folder / "explanation.safetensors") for folder in folders.values())
     table = importance(
         replace(e, feature_names=[name.lower() for name in e.feature_names or []]) for e in loaded
     )
     records = table.reset_index().to_dict("records")
-    write_json(out / "importance.json", {"features": records})
-    write_figure(out / "importance.png", plot_importance(table))
+    out.write("importance.json", {"features": records}, {"importance.png": plot_importance(table)})
     print(f"Relied on most, over {len(folders)} text(s):\n  mean |value|   mean  count  feature")
     for row in records[:N_SHOWN]:
         numbers = f"{row['mean_abs']:14.2f} {row['mean']:+6.2f} {row['count']:6}"

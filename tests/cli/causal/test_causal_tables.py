@@ -72,7 +72,7 @@ def test_options_settle_what_is_ambiguous(write):
         ("x,why\n1,2\n", r"\(line 1\) has no 'y'"),
         ("x,y,y\n1,2,3\n", "'y' 2 times"),
         ("x,y\n1,é\n".encode("cp1252"), "--encoding"),
-        ("x,y\n1,2\n".encode("utf-16-le"), "NUL"),
+        ("x,y\n1,2\n".encode("utf-16-le"), "not UTF-8"),
         ("x;y\n1.234;1\n", "line 2: '1.234' in 'x' may have a decimal mark"),
         ('x,y\n"1,234",1\n', "--decimal"),
         ("x;y\n1.5;1\n2;2,5\n", "line 2: .* decimal point, but line 3: .* comma"),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
 from torchvision.transforms import ToTensor
@@ -14,6 +15,7 @@ from captum_api.cli import main
 from captum_api.cli.image import _explainer
 from captum_api.cli.image._models import Classifier
 from captum_api.vision import class_map, explain_image
+from captum_api.visualization import plot_image
 
 BRIGHTEST = nn.Sequential(
     nn.PReLU(), nn.AdaptiveAvgPool2d(8), nn.AdaptiveMaxPool2d(1), nn.Flatten()
@@ -35,10 +37,11 @@ def titles(tmp_path, monkeypatch):
     photograph.save("a.png")
     use(BRIGHTEST, monkeypatch)
 
-    def write_figure(path, figure):
-        found[:] = [panel.get_title() for panel in figure.axes[1:]]
+    def plot_titles(maps):
+        found[:] = [panel.get_title() for panel in plot_image(maps).axes[1:]]
+        return Figure((1, 1))
 
-    monkeypatch.setattr(_explainer, "write_figure", write_figure)
+    monkeypatch.setattr(_explainer, "plot_image", plot_titles)
     return found
 
 

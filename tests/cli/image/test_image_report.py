@@ -144,7 +144,7 @@ def test_a_job_of_the_first_release_gets_a_report(tmp_path, monkeypatch):
     monkeypatch.undo()
     monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "jobs"))
     Path("image_job").rename("out")
-    next(Path("out").glob("a_png*")).joinpath("explanation.png").write_text("a stand-in")
+    Image.new("L", (1, 1)).save(next(Path("out").glob("a_png*")) / "explanation.png")
     options = "--model image_model --grid 2 --target dog --precision float32"
     assert main(f"image photographs --out out {options}".split()) == 0
     old, new = report().values()
