@@ -23,6 +23,11 @@ def output_matrix(output: Any, n_rows: int) -> Tensor:
             f"The model gave a {type(output).__name__}. Wrap it so that it gives the one "
             "tensor or array to explain."
         )
+    if isinstance(output, list) and output and getattr(output[0], "ndim", 0) == 2:
+        raise TypeError(
+            f"The model gave a list of {len(output)} tables, as a classifier of several label "
+            "columns does. Pick one, as with `lambda rows: model.predict_proba(rows)[0]`."
+        )
     try:
         output = output if torch.is_tensor(output) else torch.tensor(np.array(output, float))
     except (TypeError, ValueError) as error:

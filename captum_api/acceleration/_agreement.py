@@ -1,11 +1,15 @@
 """Whether a rewritten model computes what the original does."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from .._base import agree
 from ._folding import map_tensors, tensors_in
 
 
@@ -30,15 +34,18 @@ class Reference:
 
     def agrees_with(self, model: nn.Module, dtype: torch.dtype | None = None) -> bool:
         """Whether ``model`` responds alike, up to the rounding of ``dtype``."""
-        # Relative errors of outputs and of gradients, where rounding flips some ReLUs and maxima.
-        # GPUs round float32 convolutions to TensorFloat-32 by default.
-        tolerances = (2e-4, 0.05) if self.device.type == "cpu" else (1e-2, 0.25)
-        if min((dtype or self.dtype).itemsize, self.dtype.itemsize) < 4:
-            tolerances = 0.15, 0.75
-        return all(
-            expected[0] and all(map(_close, _respond(model, arguments), expected, tolerances))
-            for arguments, expected in self.cases
-        )
+        is_half = min((dtype or self.dtype).itemsize, self.dtype.itemsize) < 4
+        # Rounding flips some ReLUs and maxima, so only most of a gradient stays the same.
+        tolerance = 0.75 if is_half else 0.05 if self.device.type == "cpu" else 0.25
+        for arguments, (outputs, gradients) in self.cases:
+            found, slopes = _respond(model, arguments)
+            if not (
+                outputs
+                and _all_pairs(partial(_same_output, is_half=is_half), found, outputs)
+                and _all_pairs(partial(_same_gradient, tolerance=tolerance), slopes, gradients)
+            ):
+                return False
+        return True
 
 
 def _respond(model: nn.Module, arguments: tuple[Any, ...]) -> tuple[list[Tensor], list[Tensor]]:
@@ -69,12 +76,18 @@ def _with_noisy_row(tensor: Tensor) -> Tensor:
     return torch.cat([row, row + 0.1 * _noise_like(row) if row.is_floating_point() else row])
 
 
-def _close(actual: list[Tensor], expected: list[Tensor], tolerance: float) -> bool:
-    if [(t.shape, t.dtype) for t in actual] != [(t.shape, t.dtype) for t in expected]:
+def _all_pairs(test: Callable[..., bool], actual: list[Tensor], expected: list[Tensor]) -> bool:
+    alike = [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in expected]
+    return alike and all(map(test, actual, expected))
+
+
+def _same_output(actual: Tensor, expected: Tensor, is_half: bool) -> bool:
+    """A rewrite rounds anew in every layer, so it has more slack than another batch."""
+    return agree(actual, expected, pad(expected.flatten(), (1, 0)), is_half, slack=4)
+
+
+def _same_gradient(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
+    actual, expected = actual.cpu().double(), expected.cpu().double()
+    if not torch.equal(actual.isfinite(), finite := expected.isfinite()):
         return False
-    pairs = ((a.cpu().double(), b.cpu().double()) for a, b in zip(actual, expected, strict=True))
-    return all(
-        torch.equal(a.isfinite(), finite := b.isfinite())
-        and (a - b)[finite].norm() <= tolerance * b[finite].norm()
-        for a, b in pairs
-    )
+    return bool((actual - expected)[finite].norm() <= tolerance * expected[finite].norm())

@@ -8,7 +8,7 @@ from ._layer_game import LayerGame
 from ._llm_attribution import without_faulty_cache
 from ._model import Model, unwrap
 from ._model_game import ModelGame
-from ._noise import is_noisy, watch_seed
+from ._noise import is_noisy
 from ._paths import LayerPaths
 from ._subgame import Subgame
 from ._text_game import ScoreGame, TextGame

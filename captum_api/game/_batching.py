@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._precision import uncompiled
+from ._switches import uncompiled
 
 # On a CPU, larger batches are no faster: past 32 MiB, each tensor is mapped afresh.
 _CPU_LARGEST_TENSOR = 30 * 2**20

@@ -16,6 +16,7 @@ from .._base import Features, widest_float
 from ._arguments import LARGEST, ONE_EXAMPLE, largest_outputs, target_positions
 from ._model import Model, as_output_tensor, unwrap
 from ._precision import HALF_DTYPES
+from ._switches import without_cudnn
 
 
 class NoGradientError(ValueError):
@@ -145,12 +146,8 @@ class Evaluator:
         return self._differentiable(inputs, 1)
 
     def _differentiable(self, inputs: Sequence[Tensor], copies: int) -> Tensor:
-        enabled = torch.backends.cudnn.enabled
-        torch.backends.cudnn.enabled = enabled and not self.without_cudnn
-        try:
+        with without_cudnn() if self.without_cudnn else nullcontext():
             return self._select(self.model(inputs, copies), copies)
-        finally:
-            torch.backends.cudnn.enabled = enabled
 
     def _here(self, values: Tensor) -> Tensor:
         if values.dtype == torch.float64:

@@ -3,14 +3,15 @@
 Values are differences of outputs. In bfloat16, an output near 10 is rounded to a sixteenth.
 """
 
-import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from ._switches import uncompiled
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps")
@@ -50,18 +51,13 @@ class Precision:
             self.widens = self.widens or mode.met_half
             self.is_half |= mode.rounded
             return result
+        result = function(*args)
         self.widens, self.is_half = False, True
-        return function(*args)
+        return result
 
     def widened(self, tensor: Tensor) -> Tensor:
         """An input as the model computes with it."""
         return tensor.float() if self.widens and _is_half(tensor) else tensor
-
-
-def uncompiled() -> AbstractContextManager[Any]:
-    """Under a torch function mode, a compiled model would be compiled anew."""
-    is_loaded = "torch._dynamo" in sys.modules
-    return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
 
 
 class _InFloat32(TorchFunctionMode):

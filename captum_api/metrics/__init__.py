@@ -5,13 +5,13 @@ The functions follow Captum's calling convention and take the result of any Capt
 
 from ._curves import (
     Curve,
-    are_probabilities,
     deletion,
     divergence,
     features_to_match,
     insertion,
     trace,
 )
+from ._probabilities import are_probabilities, logits_of, output_kind
 from ._ranking import Ranking, Reduce, feature_scores, rank_correlation
 
 __all__ = ["Curve", "deletion", "features_to_match", "insertion"]

@@ -1,8 +1,8 @@
 """Put the top features in, or take them out: the curves, and the count that matches the whole."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._base import check_choice, check_count
-from ..game import ModelGame
+from ..game import Model, ModelGame
+from ._probabilities import are_probabilities, logits_of, output_kind
 from ._ranking import Ranking, Reduce, feature_scores
 
 Order = Literal["most", "least"]
 Values = Callable[[Tensor], Tensor]
-COUNTS_AT_ONCE = 16
+COUNTS_AT_ONCE, KIND_STEPS = 16, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +165,7 @@ def features_to_match(
     feature_mask: Any = None,
     *,
     threshold: float = 1e-3,
+    outputs: str = "auto",
     reduce: Reduce = "mean",
     perturbations_per_eval: int | None = None,
     max_evaluations: int = 50_000,
@@ -174,9 +176,10 @@ def features_to_match(
     of the outputs and $p_k$ is the same with only the top $k$ features present (Chang, Lee and
     Choi, 2025, A.5). Lower is better. The divergence can rise again, so every $k$ is tried in turn.
 
-    The outputs must be logits, and a single output is read as a binary classifier's. There is no
-    target. Ties follow one fixed shuffle. More than `max_evaluations` features are refused. The
-    other arguments are those of :func:`insertion`.
+    `outputs` says what the model returns: "logits" or "probabilities". The default finds out, so a
+    final softmax or sigmoid changes no count. A single output is read as a binary classifier's.
+    There is no target. Ties follow one fixed shuffle. More than `max_evaluations` features are
+    refused. The other arguments are those of :func:`insertion`.
 
     Returns:
         The counts, of shape (B,).
@@ -187,6 +190,7 @@ def features_to_match(
         >>> features_to_match(lambda x: x @ weights.T, x, x * weights[0])
         tensor([2])
     """
+    check_choice("outputs", outputs, ("auto", "logits", "probabilities"))
     if not threshold > 0:
         raise ValueError(f"threshold must be above 0, but received {threshold!r}.")
     arguments = forward_func, inputs, baselines, None, additional_forward_args, feature_mask
@@ -204,20 +208,29 @@ def features_to_match(
             f"The output has shape {tuple(original.shape)}. Pass a model that returns logits of "
             "shape (batch, classes)."
         )
-    if are_probabilities(original):
-        warnings.warn(
-            "The outputs look like probabilities, and features_to_match reads them as logits. "
-            "Pass the model without its softmax, or return the logarithm.",
-            stacklevel=2,
-        )
+    if outputs == "auto":
+        outputs = _find_kind(game, ranking, Model(forward_func, additional_forward_args))
+    logits: Values = torch.clone
+    if outputs == "probabilities":
+        logits = partial(logits_of, add_up=are_probabilities(original))
     fewest = ranking.n_features
     for counts in torch.arange(n).split(COUNTS_AT_ONCE):
         if counts[0] >= fewest.max():
             break
         masked = game.values(ranking.top(counts[:, None]))
-        matched = divergence(original, masked) < threshold
+        matched = divergence(logits(original), logits(masked)) < threshold
         fewest = fewest.minimum(torch.where(matched, counts[:, None], n).amin(0))
     return fewest.to(game.device)
+
+
+def _find_kind(game: ModelGame, ranking: Ranking, model: Model) -> str:
+    seen = game.values(ranking.top(ranking.counts(KIND_STEPS))).flatten(0, 1)
+    if kind := output_kind(seen, model, game.inputs):
+        return kind
+    raise ValueError(
+        "The outputs lie between 0 and 1, and nothing shows whether they are probabilities. Pass "
+        "outputs='probabilities' or outputs='logits'."
+    )
 
 
 def divergence(original: Tensor, masked: Tensor) -> Tensor:
@@ -226,9 +239,3 @@ def divergence(original: Tensor, masked: Tensor) -> Tensor:
     # A lone logit stands against 0.
     logs = pad(logits.cpu().double(), (0, int(logits.shape[-1] == 1))).log_softmax(-1)
     return (logs[0].exp() * (logs[0] - logs[1:])).sum(-1)
-
-
-def are_probabilities(outputs: Tensor) -> bool:
-    if outputs.ndim < 2 or outputs.shape[1] < 2:
-        return False
-    return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all())

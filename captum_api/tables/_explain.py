@@ -10,10 +10,10 @@ from tqdm import tqdm
 from .._task import weight_of
 from ..estimators import Ranks, Settings, choose, estimate, with_evidence
 from ..explanation import Explanation, concatenate
-from ._cells import gather
 from ._features import Groups, TableFeatures
 from ._game import SplitGame, Table, TableGame
 from ._predictor import Predictor, as_model
+from .cells import gather
 
 MOST_EXACT_FEATURES, MOST_FITTED_FEATURES = 10, 64
 LEAST_WALKS, MOST_WALKS, WALKS_OF_BACKGROUND = 8, 64, 800

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._base import cell_text, plain_cells, suggestion
-from ._cells import Cells
+from .cells import Cells
 
 Groups = Mapping[str, Iterable[Hashable]]
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ..explanation import Explanation
 from ..game import Game, OnBatch
-from ._cells import Cells
 from ._features import TableFeatures
 from ._predictor import Predictor
+from .cells import Cells
 
 BLOCK = 2**20  # outputs of mixed rows that are held at once
 

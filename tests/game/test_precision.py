@@ -104,6 +104,7 @@ def test_a_model_that_must_round_runs_as_it_is_and_says_so(model):
     close(SHAPLEY(model).attribute(ONES.half()), ONES)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch 2.16 cannot script")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_script_says_that_it_rounds():
     assert ModelGame(torch.jit.script(offset_layer()), ONES.bfloat16()).half_precision

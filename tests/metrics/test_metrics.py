@@ -156,9 +156,26 @@ def test_features_to_match_equals_the_definition(seed, threshold):
     assert torch.equal(features_to_match(model, x, scores, threshold=threshold), expected)
 
 
-def test_features_to_match_warns_of_probabilities():
-    with pytest.warns(UserWarning, match="look like probabilities"):
-        features_to_match(lambda x: two_logits(x).softmax(1), ONES, ONES)
+@pytest.mark.parametrize(
+    ("width", "ending"),
+    [(3, lambda y: y.softmax(1)), (1, lambda y: y.sigmoid()[:, 0]), (3, torch.sigmoid)],
+    ids=["softmax", "sigmoid", "several labels"],
+)
+def test_features_to_match_counts_the_logits_behind_probabilities(width, ending):
+    layer, x, scores = torch.nn.Linear(20, width), 2 * torch.randn(6, 20), torch.randn(6, 20)
+    expected = features_to_match(layer, x, scores)
+    assert expected.sum() > 20
+    assert torch.equal(features_to_match(lambda x: ending(layer(x)), x, scores), expected)
+
+
+def test_features_to_match_asks_about_outputs_that_could_be_either():
+    def hidden(x):
+        return x.sum(1).sigmoid().numpy()
+
+    with pytest.raises(ValueError, match="outputs='probabilities'"):
+        features_to_match(hidden, 3 * ONES, ONES)
+    expected = features_to_match(lambda x: x.sum(1), 3 * ONES, ONES)
+    assert features_to_match(hidden, 3 * ONES, ONES, outputs="probabilities") == expected == 3
 
 
 @pytest.mark.parametrize("metric", [insertion, deletion, features_to_match])

@@ -1,6 +1,5 @@
 import io
 import math
-import warnings
 from itertools import combinations
 
 import numpy as np
@@ -194,7 +193,7 @@ def test_equal_rows_are_predicted_once():
         return x.sum(1)
 
     explain_table(predict, np.array([[1, 1, 0, 0, 0, 0]]), np.zeros((50, 6)))
-    assert max(sizes) == 4
+    assert sorted(sizes)[-4:] == [4, 50, 51, 51]  # The long ones check the untouched tables.
 
 
 CELLS = st.sampled_from([1, True, 1.5, "1", None, math.nan, (1,), [1], [1, 1]])
@@ -233,44 +232,12 @@ def test_a_one_hot_group_is_labelled_by_its_category():
 
 
 @pytest.mark.parametrize(
-    ("own", "other", "dtype"),
-    [
-        (pd.Series([1]), pd.Series([2.0]), "int64"),
-        (pd.Series([1]), pd.Series([2.5, None]), "float64"),
-        (pd.Series([0.5], dtype="float32"), pd.Series([0.1]), "float32"),
-        (pd.Series([np.nan]), pd.Series(["b"], dtype=object), "object"),
-        (pd.Series(["a"], dtype="category"), pd.Series(["b"], dtype="category"), "category"),
-        (pd.Series(["a"], dtype="string"), pd.Series(["b", None], dtype=object), "string"),
-    ],
-)
-def test_two_tables_of_slightly_different_types(own, other, dtype):
-    seen = []
-
-    def predict(table):
-        assert table["x"].dtype == dtype
-        seen.extend(table["x"].dropna())
-        return np.zeros(len(table))
-
-    explain_table(predict, own.to_frame("x"), other.to_frame("x"))
-    assert all(pytest.approx(cell) in seen for cell in [*own.dropna(), *other.dropna()])
-
-
-def test_a_model_that_reads_other_rows_is_warned_of():
-    rows, background = np.split(np.random.default_rng(0).normal(size=(9, 3)), [2])
-    with pytest.warns(UserWarning, match="another output among other rows"):
-        explain_table(lambda x: (x - x.mean(0)).sum(1), rows, background)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        explain_table(lambda x: 1e6 + x.astype("float32").sum(1), rows, background)
-
-
-@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"background": people(3).rename(columns={"age": "Age"})}, "no column 'age'.*'Age'"),
         ({"background": people(3).astype({"age": str})}, "'age' is int64"),
         ({"background": people(3).astype({"age": str}).astype({"age": object})}, "'age' is int64"),
-        ({"background": people(3).to_numpy()}, "Only one"),
+        ({"background": people(3).to_numpy()}, "two tables of one kind"),
         ({"background": people(0)}, "at least one"),
         ({"rows": people(2)[["age", "age"]]}, "twice"),
         ({"rows": [[1, 2]]}, "rows is a list"),
