@@ -1,5 +1,6 @@
 """The one check that two ways to a model's outputs give the same, up to rounding."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,21 +26,27 @@ def agree(
         return False
     if torch.equal(first, second):
         return True
-    if not torch.equal(first.isfinite(), second.isfinite()):
+    share = _CPU_SHARE if seen.device.type == "cpu" else _GPU_SHARE
+    epsilon = torch.finfo(value_dtype(seen)).eps
+    # On so few numbers, NumPy takes a fraction of torch's time.
+    one, other, known = map(_as_array, (first, second, seen))
+    if not ((finite := np.isfinite(one)) == np.isfinite(other)).all():
         return False
-    first, second, seen = (
-        t.to(value_dtype(seen)).nan_to_num(0, 0, 0) for t in (first, second, seen)
-    )
-    error, (low, high) = (first - second).abs() / slack, seen.aminmax(dim=0)
-    allowed = (_CPU_SHARE if seen.device.type == "cpu" else _GPU_SHARE) * (high - low)
-    if (error <= allowed).all():
+    known = np.where(np.isfinite(known), known, 0)
+    error = abs(np.where(finite, one, 0) - np.where(finite, other, 0)) / slack
+    if (error <= (allowed := share * (known.max(0) - known.min(0)))).all():
         return True
     # Rounding follows the activations, so an output near 0 is allowed that of a typical one.
-    size = seen.abs().amax((0, 1) if seen.ndim > 1 else 0)
+    size = abs(known).max((0, 1) if known.ndim > 1 else 0)
     if half_precision:
-        return bool((error <= _HALF_SHARE * size.amax()).all())
-    rounding = 16 * torch.finfo(seen.dtype).eps * size.maximum(size.median())
-    return bool((error <= allowed + rounding).all())
+        return bool((error <= _HALF_SHARE * size.max()).all())
+    typical = np.quantile(size, 0.5, method="lower")
+    return bool((error <= allowed + 16 * epsilon * np.maximum(size, typical)).all())
+
+
+def _as_array(values: Tensor) -> np.ndarray:
+    values = values.float() if values.dtype == torch.bfloat16 else values
+    return values.numpy(force=True).astype(float)
 
 
 def value_dtype(values: Tensor) -> torch.dtype:

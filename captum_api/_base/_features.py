@@ -22,14 +22,17 @@ class Features:
     ) -> None:
         self.ids, self.masks = ids, tuple(masks)
         self.shapes = tuple(tuple(shape) for shape in shapes)
-        # An element's slot is its feature's position, or n if it belongs to no feature.
-        self.slots = tuple(
-            torch.searchsorted(ids.to(mask.device), mask).masked_fill_(mask < 0, len(ids))
+
+    @cached_property
+    def slots(self) -> tuple[Tensor, ...]:
+        """Each element's feature, by position, or n if it belongs to no feature."""
+        return tuple(
+            torch.searchsorted(self.ids.to(mask.device), mask).masked_fill_(mask < 0, len(self))
             for mask in self.masks
         )
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return self.ids.shape[0]
 
     @property
     def sizes(self) -> Tensor:
@@ -44,8 +47,10 @@ class Features:
 
     def total_of(self, index: int, tensor: Tensor) -> Tensor:
         """The share of `total` that comes from one input."""
+        leading = tensor.shape[: tensor.ndim - self.masks[index].ndim + 1]
+        if self._is_elementwise:
+            return tensor.reshape(*leading, len(self))
         slots = self.slots[index].to(tensor.device)
-        leading = tensor.shape[: tensor.ndim - slots.ndim + 1]
         summed = tensor.sum_to_size(*leading, *slots.shape[1:])
         summed = summed.reshape(*leading, math.prod(slots.shape[1:]))
         total = summed.new_zeros(*leading, len(self) + 1)
@@ -54,8 +59,10 @@ class Features:
 
     def spread(self, values: Tensor) -> tuple[Tensor, ...]:
         """Copies values of shape (B, ..., n) to each element of their features."""
-        padded = torch.nn.functional.pad(values, (0, 1))
         leading = values.shape[:-1]
+        if self._is_elementwise:
+            return (values.clone().reshape((*leading, *self.shapes[0][1:])).contiguous(),)
+        padded = torch.nn.functional.pad(values, (0, 1))
         spread = []
         for slots, shape in zip(self.slots, self.shapes, strict=True):
             rows = _rows(slots).to(values.device)
@@ -81,11 +88,11 @@ class Features:
     @cached_property
     def _is_elementwise(self) -> bool:
         """Whether the features are the elements of a single input, in their order."""
-        slots = self.slots[0]
+        mask = self.masks[0]
         return (
-            len(self.slots) == 1
-            and slots.shape == (1, *self.shapes[0][1:])
-            and torch.equal(slots.flatten(), torch.arange(len(self), device=slots.device))
+            len(self.masks) == 1
+            and mask.shape == (1, *self.shapes[0][1:])
+            and torch.equal(mask.flatten(), self.ids.to(mask.device))
         )
 
 

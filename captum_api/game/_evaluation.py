@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,6 +51,7 @@ class Evaluator:
         self.features, self.target = features, target
         self.device = inputs[0].device
         self.without_cudnn = False
+        self._first_references = [reference[:1] for reference in references]
 
     def learn_layout(self, output: Any) -> None:
         """Takes the output's shape and dtype, and the target, from a call on the inputs."""
@@ -80,11 +82,12 @@ class Evaluator:
         return torch.finfo(torch.bfloat16 if self.half_precision else torch.float32).eps
 
     @cached_property
-    def distances(self) -> Tensor:
+    def distances(self) -> np.ndarray:
         """How far each feature of the first example lies from its baseline: (n,)."""
         pairs = zip(self.inputs, self.references, strict=True)
         gaps = [(x.float() - reference[0].float()).abs() for x, reference in pairs]
-        return self.features.total(gaps)[0].nan_to_num(1, 1)
+        total = self.features.total(gaps).numpy(force=True)[0]
+        return np.where(np.isfinite(total), total, 1)
 
     def call(self, coalitions: Tensor, rows: Tensor | None = None) -> Any:
         """The model's own output for coalitions (K, 1 or B, n) and reference rows (K,)."""
@@ -92,7 +95,7 @@ class Evaluator:
             return self.call_on(self.perturb(coalitions, rows))
 
     def values(self, coalitions: Tensor, rows: Tensor | None = None) -> Tensor:
-        return self.read(self.call(coalitions, rows), len(coalitions))
+        return self.read(self.call(coalitions, rows), coalitions.shape[0])
 
     def perturb(self, coalitions: Tensor, rows: Tensor | None = None) -> list[Tensor]:
         """The perturbed inputs, each of shape (K, B, ...)."""
@@ -152,7 +155,8 @@ class Evaluator:
     def _here(self, values: Tensor) -> Tensor:
         if values.dtype == torch.float64:
             values = values.to(widest_float(self.device))
-        return values.detach().to(self.device)
+        values = values.detach() if values.requires_grad else values
+        return values if values.device == self.device else values.to(self.device)
 
     @staticmethod
     def gradients(outputs: Tensor, leaves: dict[int, Tensor], *, keep: bool) -> dict[int, Tensor]:
@@ -180,7 +184,7 @@ class Evaluator:
 
     def _references(self, rows: Tensor | None) -> list[Tensor]:
         if rows is None:
-            return [reference[:1] for reference in self.references]
+            return self._first_references
         return [reference[rows.to(reference.device)] for reference in self.references]
 
     def _perturb(self, coalitions: Tensor, references: Sequence[Tensor]) -> list[Tensor]:

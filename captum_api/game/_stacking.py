@@ -6,6 +6,7 @@ rows. So the checks are made on the real batches.
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -51,7 +52,8 @@ class SpotCheck:
         alone = one_by_one()
         seen, is_half = torch.cat([self._ends, alone]), evaluator.half_precision
         has_slopes = results.ndim > alone.ndim
-        is_sound = agree((results[..., 0] if has_slopes else results)[chosen], alone, seen, is_half)
+        values = results[..., 0] if has_slopes else results
+        is_sound = agree(torch.stack([values[i] for i in chosen]), alone, seen, is_half)
         if has_slopes and not is_sound:  # A pass for gradients may round more than a plain one.
             is_sound = agree(evaluator.values(coalitions, rows)[chosen], alone, seen, is_half)
         self.found_noise = not is_sound and is_noisy(one_by_one, alone, seen, is_half)
@@ -60,5 +62,5 @@ class SpotCheck:
 
     def _faintest(self, coalitions: Tensor) -> int:
         """The row that leaves the baseline by least, which a batch's statistics change most."""
-        distances = coalitions[:, 0].float() @ self._evaluator.distances
-        return int(distances.masked_fill_(distances == 0, torch.inf).argmin())
+        distances = coalitions.numpy(force=True)[:, 0] @ self._evaluator.distances
+        return int(np.where(distances > 0, distances, np.inf).argmin())
