@@ -7,7 +7,8 @@ from captum.metrics import infidelity
 from torch import Tensor
 
 from .._study import Attributed, Study
-from ..metrics import Curve, Ranking, are_probabilities, divergence, trace
+from ..game import Model
+from ..metrics import Curve, Ranking, divergence, output_kind, trace
 
 STEPS = 10
 PAPER_SHARE = 0.3
@@ -35,7 +36,11 @@ class Judge:
                 "a class as the target. For other models leave `logits` out."
             )
         self.study = study
-        self._logits = scores if scores and (logits or not are_probabilities(scores[1])) else None
+        if scores and not logits:
+            model = Model(study.forward_func, study.additional_forward_args)
+            kind = output_kind(scores[1], model, study.game.inputs)
+            scores = None if kind == "probabilities" else scores
+        self._logits = scores
         generator = torch.Generator().manual_seed(seed + 1)
         draws = torch.rand(PERTURBATIONS, 1, study.game.n_features, generator=generator)
         self._removed = (draws < PAPER_SHARE).expand(-1, study.batch_size, -1)

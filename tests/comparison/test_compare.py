@@ -173,8 +173,9 @@ def test_methods_that_need_a_gradient_are_left_out_for_tokens():
     assert_close(result.scores["ShapleyValueSampling"], result.scores["API"], atol=1e-5, rtol=0)
 
 
-def test_probabilities_are_not_read_as_logits():
-    model = nn.Sequential(nn.Linear(10, 3), nn.Softmax(1))
+@pytest.mark.parametrize("ending", [nn.Softmax(1), nn.Sigmoid()])
+def test_probabilities_are_not_read_as_logits(ending):
+    model = nn.Sequential(nn.Linear(10, 3), ending)
     assert "features_to_match" not in compare(model, ONES, methods="Shapley").table
     assert "features_to_match" in compare(model[0], ONES, methods="Shapley").table
     assert "features_to_match" not in compare(model[0], ONES, methods="API", logits=False).table
