@@ -23,10 +23,11 @@ if TYPE_CHECKING:
         LayerInteractionShapleySampling,
     )
     from .comparison import compare
-    from .explanation import Explanation, importance, strongest_pairs
+    from .explanation import Backup, Explanation, importance, strongest_pairs
 
 __all__ = [
     "AggregatedPositiveInteractions",
+    "Backup",
     "Explanation",
     "InteractionShapleySampling",
     "LayerAggregatedPositiveInteractions",
@@ -49,6 +50,7 @@ __all__ = [
 # Names load on first use, so that each task pays only for its own dependencies.
 _HOMES = {
     "AggregatedPositiveInteractions": "attr",
+    "Backup": "explanation",
     "Explanation": "explanation",
     "InteractionShapleySampling": "attr",
     "LayerAggregatedPositiveInteractions": "attr",

@@ -1,7 +1,7 @@
 """Replays the Shapley estimators of shap and shapiq on the saved games, for `run.py`.
 
     make peers-setup
-    .venv-peers/bin/python -m benchmarks.estimators.newest_peers [table] [sentence] [image] [passages]
+    .venv-peers/bin/python -m benchmarks.estimators.newest_peers [KIND ...]
 
 shapiq needs Python 3.12, so this runs in an environment of its own, without torch.
 """

@@ -1,6 +1,6 @@
-"""What the tasks share: a classifier's classes, and the walks that explain one of them."""
+"""What the tasks share: a classifier's classes, and which of its outputs is explained."""
 
 from ._classes import ClassNames, find_class, name_classes
+from ._options import task_settings
 from ._outputs import output_matrix, weight_of
 from ._question import OUTPUTS, Question, Scores, ask
-from ._walking import MOST_FEATURES_IN_PAIRS, with_best_estimator

@@ -30,11 +30,9 @@ class Question:
     lone: tuple[int, int] | None = None
 
     @property
-    def fields(self) -> dict[str, Any]:
-        """What an `Explanation` keeps of it."""
+    def name(self) -> str:
         classes = [self.class_names[i] for i in (self.target, self.against) if i is not None]
-        name = " against ".join(classes)
-        return {"target": self.target, "target_name": name, "probability": self.probability}
+        return " against ".join(classes)
 
     def scores(self, outputs: Tensor) -> Tensor:
         """Each class's output, less that of `against`."""

@@ -68,6 +68,7 @@ class InteractionAttribution(ShapleyValueSampling):
         perturbations_per_eval: int | None = None,
         show_progress: bool = False,
         *,
+        direction: str = "up",
         estimator: str = "auto",
         sampler: str = "latin",
         stride: int = 1,
@@ -92,21 +93,25 @@ class InteractionAttribution(ShapleyValueSampling):
                 along dimension 0 when coalitions are stacked.
             feature_mask: Ids that group elements into features. It broadcasts to the input.
                 Elements with a negative id stay fixed. By default each element is a feature.
-            n_samples: The number of walks; with `tolerance`, the most.
+            n_samples: The number of walks, or of samples of `flips`; with `tolerance`, the most.
             perturbations_per_eval: How many copies of the batch go into one call. None lets the
                 library choose, after it has checked that the model can take them.
             show_progress: Whether to show a bar on standard error.
-            estimator: "exact", "difference", "gradient", or "auto" to choose among them. For a
-                slow model, "surrogate" and "posterior" make more of each evaluation by fitting a
-                model of the game, and "best" takes them where they help.
+            direction: The side that API shows. "up" restores repeated evidence for the output,
+                and "down" repeated reasons why it is low. "auto" takes the side to which each
+                output moved from the baseline's. Shapley values ignore it.
+            estimator: "exact", "difference", "flips", or "auto" to choose among them. For a slow
+                model, "surrogate" and "posterior" make more of each evaluation by fitting a model
+                of the game, and "best" takes them where they help. "gradient" is the paper's
+                biased estimate from slopes.
             sampler: "latin" spreads each feature's arrivals evenly over the walks; "iid" draws
                 independent orders.
-            stride: How many features join at each step of a `gradient` walk.
+            stride: How many features join at each step of a walk. Above 1 it asks for `gradient`.
             tolerance: Stop once each example's largest standard error is at most this share of
                 its largest absolute value.
             background: Reference rows in place of `baselines`; outputs are averaged over them.
             seed: Fixes the walks. None draws from torch's global generator.
-            max_evaluations: The most coalitions that may be planned for one example.
+            max_evaluations: The most coalitions for one example, in all steps together.
             process_group: A `torch.distributed` group whose ranks share the work. Every rank
                 makes the same call and gets the whole result.
 
@@ -119,6 +124,7 @@ class InteractionAttribution(ShapleyValueSampling):
             *arguments,
             perturbations_per_eval,
             show_progress,
+            direction=direction,
             estimator=estimator,
             sampler=sampler,
             stride=stride,
@@ -141,6 +147,7 @@ class InteractionAttribution(ShapleyValueSampling):
         perturbations_per_eval: int | None = None,
         show_progress: bool = False,
         *,
+        direction: str = "up",
         estimator: str = "auto",
         sampler: str = "latin",
         stride: int = 1,
@@ -153,6 +160,7 @@ class InteractionAttribution(ShapleyValueSampling):
         feature_names: Iterable[str] | None = None,
         shapley_samples: int = 0,
         evidence: bool | float = False,
+        backups: bool | float = False,
     ) -> Explanation:
         """Like `attribute`, but gives the values by feature, with their parts and errors.
 
@@ -163,12 +171,15 @@ class InteractionAttribution(ShapleyValueSampling):
             evidence: Whether to find the smallest sets of features that are enough for each
                 output, and those without which it is lost. A number is the share of the change
                 from the baseline's output that counts as enough; True is 0.8.
+            backups: Whether to find the features that matter only once others are absent. A
+                number is the share of the change that such a feature must be worth; True is 0.1.
         """
         game, settings = self._prepare(
             (inputs, baselines, target, additional_forward_args, feature_mask),
             n_samples=n_samples,
             perturbations_per_eval=perturbations_per_eval,
             show_progress=show_progress,
+            direction=direction,
             estimator=estimator,
             sampler=sampler,
             stride=stride,
@@ -180,6 +191,7 @@ class InteractionAttribution(ShapleyValueSampling):
             pairs=pairs,
             shapley_samples=shapley_samples,
             evidence=evidence,
+            backups=backups,
         )
         return estimate(game, settings, feature_names)
 

@@ -1,6 +1,7 @@
 """do-Shapley behind Captum's `attribute`."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,14 @@ from tqdm import tqdm
 
 from .._base import Cell, check_choice, listed, plain_cells, settle_seed
 from ..estimators import Settings
-from ..explanation import Explanation
+from ..explanation import Explanation, Layout, subjects
 from ._ancestry import Name
 from ._columns import check_complete, select
 from ._evidence import add_evidence
 from ._outcomes import ModelOutcome, Outcome, VariableOutcome
 from ._scm import StructuralCausalModel
 from ._simulation import Simulation
-from ._solving import make_plan, solve
+from ._solving import find_route, solve
 
 
 class DoShapley(Attribution):
@@ -93,10 +94,11 @@ class DoShapley(Attribution):
         rows: Any,
         *,
         rule: str = "shapley",
+        direction: str = "auto",
         target: Any = None,
         n_draws: int = 1000,
         estimator: str = "auto",
-        max_evaluations: int = 10_000,
+        max_evaluations: int | None = None,
         n_samples: int | None = None,
         pairs: bool = False,
         evidence: bool | float | None = None,
@@ -113,12 +115,14 @@ class DoShapley(Attribution):
             rows: A DataFrame, one row of it, or a (B, n) tensor in the order of `feature_names`.
                 Only the outcome's ancestors are read; other features get exactly 0.
             rule: `"shapley"`, or `"api"` for Aggregated Positive Interactions in the same game.
+            direction: The side that API shows: `"up"`, `"down"`, or that to which each outcome
+                moved.
             target: Replaces the constructor's.
             n_draws: The draws for each coalition, rounded up to fill 20 equal groups. Times
                 the outcome and its ancestors, they may be at most 500 million.
             estimator: `"auto"` is `"exact"` where that fits `max_evaluations`, and otherwise
-                `"difference"`, which samples walks.
-            max_evaluations: The budget of coalitions for one row.
+                `"difference"`, which samples walks, or for API of many variables `"flips"`.
+            max_evaluations: The budget of coalitions for one row, 10,000 by default.
             n_samples: The number of walks when sampling, in place of as many as the budget buys.
             pairs: Whether to keep the interactions of each pair.
             evidence: True or a share, to find the sets of features whose setting is enough for the
@@ -128,13 +132,14 @@ class DoShapley(Attribution):
                 a row's result does not depend on the other rows.
             show_progress: Whether to show a bar on standard error.
         """
-        check_choice("estimator", estimator, ("auto", "exact", "difference"))
+        check_choice("estimator", estimator, ("auto", "exact", "difference", "flips"))
         seed = settle_seed(seed)
         settings = Settings(
             rule=rule,
             estimator=estimator,
-            n_samples=1 if n_samples is None else n_samples,
-            max_evaluations=max_evaluations,
+            direction=direction,
+            n_samples=n_samples,
+            max_evaluations=10_000 if max_evaluations is None else max_evaluations,
             pairs=pairs,
             evidence=evidence,
             seed=seed,
@@ -144,7 +149,7 @@ class DoShapley(Attribution):
         target = self._target if target is None else target
         outcome = self._outcome(self._scm, target)
         ancestry = self._scm.graph._ancestry(outcome.reads)
-        plan = make_plan(ancestry, settings, n_samples, n_draws)
+        route = find_route(ancestry, settings, n_draws, capped=max_evaluations is not None)
         causes = ancestry.names
         frame = self._as_frame(rows, causes)
         codes, observed = self._encode(frame, causes), None
@@ -156,23 +161,23 @@ class DoShapley(Attribution):
             return Simulation(scm, self._outcome(scm, target), int(n_draws), seed)
 
         simulation, refits = simulate(self._scm), self._scm._refitted()
-        total, label = plan[1] * len(codes) * (1 + len(refits)), f"{self.get_name()} attribution"
+        total = route.plan.evaluations * len(codes) * (1 + len(refits))
+        label = f"{self.get_name()} attribution"
         with tqdm(total=total, desc=label, unit=" coalitions", disable=not show_progress) as bar:
-            fields = solve(simulation, plan, codes, bar.update)
-            refitted = [solve(simulate(scm), plan, codes, bar.update)["values"] for scm in refits]
+            fields = solve(simulation, route, codes, bar.update)
+            refitted = [solve(simulate(scm), route, codes, bar.update)["values"] for scm in refits]
         fields["unexplained"] = None if observed is None else observed - fields["output"]
         like = rows if isinstance(rows, Tensor) else torch.empty(0, dtype=torch.float32)
-        ids = torch.arange(len(self.feature_names), device=like.device)
+        layout = Layout.of_rows(len(frame), len(self.feature_names), like.device)
         refitted = [self._for_user(values, causes, like) for values in refitted]
         explanation = Explanation(
             **{key: self._for_user(value, causes, like) for key, value in fields.items()},
-            refit_values=torch.stack(refitted, 1) if refits else None,
-            feature_ids=ids,
             feature_names=[str(name) for name in self.feature_names],
-            feature_values=self._cells(frame),
-            feature_mask=(ids[None],),
-            input_shapes=((len(frame), len(ids)),),
-            tuple_input=tuple_input,
+            layout=replace(layout, tuple_input=tuple_input),
+            subject=subjects.Outcome(
+                feature_values=self._cells(frame),
+                refit_values=torch.stack(refitted, 1) if refits else None,
+            ),
             rule=rule,
             target=outcome.target,
             target_name=outcome.label,
@@ -232,7 +237,8 @@ class DoShapley(Attribution):
         for dim in range(1, field.ndim):
             shape = (*field.shape[:dim], len(self.feature_names), *field.shape[dim + 1 :])
             field = field.new_zeros(shape).index_copy(dim, positions, field)
-        return (field if like.dtype == torch.float64 else field.float()).to(like.device)
+        is_narrowed = like.dtype != torch.float64 and field.is_floating_point()
+        return (field.float() if is_narrowed else field).to(like.device)
 
 
 def _checked_reads(scm: StructuralCausalModel, outcome: Any, reads: Any) -> list[Name]:

@@ -46,9 +46,12 @@ def add_evidence(
     for one, row in zip(explanation, rows, strict=True):
         guides = {name: getattr(one, name) for name in ("values", "shapley", "solo")}
         guides = {name: g[:, positions].cpu() for name, g in guides.items() if g is not None}
-        game, own = RowGame(simulation, row), replace(one, n_evaluations=spent, **guides)
+        game, own = (
+            RowGame(simulation, row),
+            replace(one, run=replace(one.run, n_evaluations=spent), **guides),
+        )
         (found,) = with_evidence(game, own, settings, exact=has_table).evidence or []
         sets = {kind: placed(getattr(found, kind)) for kind in ("sufficient", "necessary")}
         records.append(replace(found, **sets))
         count = count if is_exact else max(count, spent + len(game.game.cache))
-    return replace(explanation, evidence=records, n_evaluations=count)
+    return replace(explanation, evidence=records, run=replace(explanation.run, n_evaluations=count))

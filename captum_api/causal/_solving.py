@@ -1,14 +1,15 @@
 """The causal game, solved with one value for each class of coalitions or by an estimator."""
 
+import sys
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..estimators import ESTIMATORS, Settings, estimate
+from ..estimators import Plan, Preferences, Settings, estimate, make_plan
 from ..game import Game, OnBatch
 from ._ancestry import Ancestry, Name
 from ._graph import CausalGraph
@@ -20,22 +21,33 @@ CACHED_WALKS = 100
 EVIDENCE_SHARE = 0.2  # of the budget, which the walks leave to the search
 CLASSES_PER_PASS = 4096
 
-# The settings for an estimator, or None for the classes; and the coalitions for one row.
-Plan = tuple[Settings | None, int]
+
+class Outline(Game):
+    """The sizes of a causal game, which are enough for a plan."""
+
+    result_dtype, shape = torch.float64, (1,)
+    fewer_features = "merge variables of the graph"
+
+    def __init__(self, n_features: int, n_classes: int | None) -> None:
+        self.n_features, self.n_classes = n_features, n_classes
+
+    def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:
+        raise NotImplementedError("An outline has no fitted model.")
 
 
-class CausalGame(Game):
+class CausalGame(Outline):
     """ν over the outcome's ancestors, cached by irreducible coalition.
 
     Its outputs for a row are the simulation's replicates, so a solver computes those of its result
     along the way.
     """
 
-    result_dtype = torch.float64
-
-    def __init__(self, simulation: Simulation, rows: Tensor, advance: OnBatch) -> None:
+    def __init__(
+        self, simulation: Simulation, rows: Tensor, advance: OnBatch, n_classes: int | None = None
+    ) -> None:
+        super().__init__(rows.shape[1], n_classes)
         self.simulation, self.rows, self.advance = simulation, rows, advance
-        self.n_features, self.shape = rows.shape[1], (len(rows), 1 + simulation.n_groups)
+        self.shape = (len(rows), 1 + simulation.n_groups)
         self.cache: dict[bytes, Tensor] = {}
 
     def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:
@@ -47,8 +59,12 @@ class CausalGame(Game):
         self.advance((len(keys) - len(new)) * len(self.rows))
         return torch.stack([self.cache[key] for key in keys])
 
-    def from_classes(self) -> dict[str, Tensor]:
-        """Exact Shapley values, as fields of an explanation."""
+    def sides(self, direction: str, empty: Tensor, full: Tensor) -> Tensor:
+        """A row's replicates all take the side of its mean."""
+        sides = super().sides(direction, empty, full).view(self.shape)
+        return sides[:, :1].expand(self.shape).reshape(full.shape)
+
+    def shapley_by_classes(self) -> tuple[Tensor, Tensor, Tensor]:
         ancestry = self.simulation.ancestry
         shapley = torch.zeros(*self.shape, self.n_features, dtype=torch.float64)
         bases, ends = ancestry.bases(), dict[str, Tensor]()
@@ -59,7 +75,7 @@ class CausalGame(Game):
             # A variable's weights add up to 0, so subtracting ν(∅) only spares digits.
             weights = _shares(basis, free) - _shares(free, basis)
             shapley += torch.einsum("kbg,kn->bgn", values - empty, weights)
-        return {"values": shapley, "shapley": shapley, "std_error": 0 * shapley, **ends}
+        return ends["baseline_output"], ends["output"], shapley
 
 
 def _shares(own: Tensor, other: Tensor) -> Tensor:
@@ -72,38 +88,34 @@ def _shares(own: Tensor, other: Tensor) -> Tensor:
     return own * (b.lgamma() + (f + 1).lgamma() - (b + f + 1).lgamma()).exp()
 
 
-def make_plan(ancestry: Ancestry, settings: Settings, n_samples: int | None, n_draws: int) -> Plan:
-    """Exact values where the r classes fit the budget, and otherwise the walks that it buys."""
+class Route(NamedTuple):
+    """The plan, and the number of classes if they fit the budget."""
+
+    plan: Plan
+    n_classes: int | None
+
+
+def find_route(ancestry: Ancestry, settings: Settings, n_draws: int, capped: bool = True) -> Route:
+    """Where the classes fit the budget, any coalition comes from the cache and costs little.
+
+    Unless it is `capped`, the budget does not bound walks whose number the user chose.
+    """
     n, budget = len(ancestry.names), settings.max_evaluations
     check_draws("n_draws", n_draws, n + 1, least=2)  # One draw shows no error.
-    spare = int(EVIDENCE_SHARE * budget) if settings.evidence else 0
-    r, settings = ancestry.count(budget), replace(settings, evidence=None)
-    if r <= budget and (n == 0 or settings.estimator != "difference"):
-        if n == 0 or not settings.needs_interactions:
-            return None, r
-        if n <= MAX_TABLE_FEATURES or 2**n <= budget:
-            return replace(settings, estimator="exact", max_evaluations=2**n), 2**n
-    if settings.estimator == "exact":
-        need = f"interactions need all 2^{n} coalitions of the outcome's {n} ancestors"
-        if r > budget:
-            need = f"values need more than max_evaluations={budget:,} irreducible coalitions"
-        raise ValueError(
-            f"Exact {need}. Raise max_evaluations, or pass estimator='auto' to sample."
-        )
-
-    once, per_walk = ESTIMATORS["difference"].cost(n, settings)
-    if n_samples is None:
-        price = per_walk + settings.needs_interactions  # with one coalition to spare
-        n_samples = CACHED_WALKS if r <= budget else (budget - spare - once) // max(price, 1)
-        n_samples -= n_samples % 2  # walks come in reversed pairs
-        if n_samples < 2:
-            raise ValueError(
-                f"Two walks over {n} variables need {once + 2 * price + spare:,} coalitions, and "
-                f"max_evaluations is {budget:,}. Raise it, or pass n_samples."
-            )
-    cost = once + n_samples * per_walk
-    walks = replace(settings, estimator="difference", n_samples=n_samples, max_evaluations=cost)
-    return walks, cost
+    if (count := ancestry.count(budget)) <= budget:
+        exact = max(2**MAX_TABLE_FEATURES, budget)
+        wishes = Preferences(exact=exact, walks=(2, CACHED_WALKS))
+    else:
+        spare = int(EVIDENCE_SHARE * budget) if settings.evidence or settings.backups else 0
+        shared = 3 * n if settings.needs_interactions else 2
+        wishes = Preferences(evaluations=budget - spare - shared, walks=(2, budget))
+        if settings.n_samples and not capped and settings.estimator != "exact":
+            budget = sys.maxsize
+    settings = replace(settings, preferences=wishes, max_evaluations=budget)
+    if n == 0:  # Nothing is left to estimate.
+        settings = replace(settings, rule="shapley", pairs=False, estimator="exact")
+    outline = Outline(n, count if wishes.exact else None)
+    return Route(make_plan(outline, settings), outline.n_classes)
 
 
 def count_walks(
@@ -120,25 +132,28 @@ def count_walks(
     It needs no fitted model, and refuses the options that `explain` would refuse.
     """
     settings = Settings(rule=rule, max_evaluations=max_evaluations, evidence=evidence)
-    walks, _ = make_plan(graph._ancestry(graph.parents(outcome)), settings, None, n_draws)
-    return 0 if walks is None or walks.estimator == "exact" else walks.n_samples
+    plan, _ = find_route(graph._ancestry(graph.parents(outcome)), settings, n_draws)
+    return 0 if plan.is_exact else plan.values.walks
 
 
-def solve(simulation: Simulation, plan: Plan, rows: Tensor, advance: OnBatch) -> dict[str, Any]:
+def solve(simulation: Simulation, route: Route, rows: Tensor, advance: OnBatch) -> dict[str, Any]:
     """The fields of an explanation, in float64, with a column for each ancestor of the outcome."""
-    settings, cost = plan
-    cached_rows = MAX_CELLS // 4 // (cost * (1 + simulation.n_groups))
-    size = min(simulation.capacity // 16, cached_rows) if settings else simulation.capacity // cost
-    parts, run = [], {"estimator": "exact", "n_samples": 0, "n_evaluations": cost}
+    plan, n_classes = route
+    settings = replace(plan.values.settings, evidence=None, backups=None)
+    cached_rows = MAX_CELLS // 4 // (plan.evaluations * (1 + simulation.n_groups))
+    is_by_classes = plan.is_exact and not settings.needs_interactions
+    size = simulation.capacity // plan.evaluations
+    size = size if is_by_classes else min(simulation.capacity // 16, cached_rows)
+    parts = []
     for some in rows.split(max(1, size)):  # One seed gives them all the same walks.
-        game = CausalGame(simulation, some, advance)
-        result = vars(estimate(game, settings)) if settings else game.from_classes()
-        if settings:
-            run = {key: result[key] for key in run} | {"n_evaluations": len(game.cache)}
-        floats = [k for k, t in result.items() if torch.is_tensor(t) and t.is_floating_point()]
-        part = {key: result[key][:, 0].clone() for key in floats}
-        left = result["values"][:, 1:]  # each without one group of draws
+        game = CausalGame(simulation, some, advance, n_classes)
+        found = estimate(game, settings, plan=plan)
+        freedom = min(found.run.freedom, simulation.n_groups - 1)
+        count = len(game.cache) or found.n_evaluations
+        run = replace(found.run, n_evaluations=count, freedom=freedom)
+        part = {key: t[:, 0].clone() for key, t in vars(found).items() if torch.is_tensor(t)}
+        left = found.values[:, 1:]  # each without one group of draws
         jackknife = (simulation.n_groups - 1) * (left - left.mean(1, True)).square().mean(1)
         part["std_error"] = part["std_error"].hypot(jackknife.sqrt())
         parts.append(part)
-    return run | {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+    return {"run": run} | {key: torch.cat([part[key] for part in parts]) for key in parts[0]}

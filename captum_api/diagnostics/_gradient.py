@@ -95,7 +95,8 @@ def _walk(game: ModelGame, ranks: Tensor, sample: Tensor, stride: int, rule: Rul
     marginals = torch.cat([_marginals(game, ranks < chunk[:, None], sample) for chunk in chunks])
     changes = marginals.diff(dim=0) * absent[1:, None, None]
     solo = marginals[0, 1]
-    return rule.apply(solo, changes.clamp(min=0).sum(0), changes.clamp(max=0).sum(0))
+    up = torch.tensor(True, device=solo.device)
+    return rule.apply(solo, changes.clamp(min=0).sum(0), changes.clamp(max=0).sum(0), up)
 
 
 def _marginals(game: ModelGame, coalitions: Tensor, sample: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Estimators. They see a game and never a model. Not part of the public interface."""
 
-from ._estimate import ESTIMATORS, choose, eligible, estimate
-from ._settings import RULES, Rule, Settings
+from ._estimate import estimate
+from ._plan import ESTIMATORS, Plan, eligible, make_plan
+from ._settings import DIRECTIONS, RULES, Preferences, Rule, Settings
 from .runtime import Ranks
 from .search import with_evidence
-from .search._screened import estimate_screened

@@ -1,18 +1,31 @@
 """All that is asked of an estimator."""
 
-import warnings
+import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..game import Game
-from ._settings import RULES, Settings
+from ._settings import RULES, USUAL_WALKS, Fit, Settings
 from .runtime import CachedGame
 
 # Fields of an `Explanation` by name, with the games last: (G,), (n, G), and (n, n, G) for pairs.
 Parts = dict[str, Tensor]
+
+
+class Estimate(NamedTuple):
+    """The results, the walks that gave them, and the degrees of freedom of their error."""
+
+    parts: Parts
+    walks: int
+    freedom: float = math.inf
+    note: str | None = None
+
+
+class Unfit(Exception):
+    """The game does not suit a fitted model. The message says why, and the plan what runs then."""
 
 
 class Estimator(ABC):
@@ -20,67 +33,52 @@ class Estimator(ABC):
 
     Attributes:
         name: What users pass as `estimator`.
-        first_choice: Whether `auto` takes it wherever it suits, and not only where it is cheapest.
-        least_walks: The smallest `n_samples` that it takes.
+        fit: The kind of model that it fits to the game, if any.
+        least_walks: The fewest walks that it is given where the user names no number.
     """
 
     name: str
-    first_choice: ClassVar[bool] = False
+    fit: ClassVar[Fit | None] = None
     least_walks: ClassVar[int] = 1
 
     def __init__(self, game: Game, settings: Settings) -> None:
         self.game, self.settings, self.rule = game, settings, RULES[settings.rule]
+        self.walks = settings.n_samples or USUAL_WALKS
 
     @classmethod
     def refusal(cls, settings: Settings) -> str | None:
         """Why it cannot follow these options, whatever the game."""
-        if settings.stride == 1:
+        if not settings.is_coarse:
             return None
         return (
             f"stride={settings.stride} needs the gradient estimator, not {cls.name!r}. Pass "
             "estimator='gradient' or stride=1."
         )
 
-    @classmethod
+    def obstacle(self) -> str | None:
+        """Why it cannot run on this game, judged by sizes and without evaluating it."""
+        return None
+
     @abstractmethod
-    def cost(cls, n: int, settings: Settings) -> tuple[int, int]:
+    def cost(self) -> tuple[int, int]:
         """The coalitions that all walks share, and those of each walk."""
 
     @abstractmethod
-    def run(self, cached: CachedGame, generator: torch.Generator) -> tuple[Parts, int]:
-        """The results, and the number of walks that gave them."""
+    def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate: ...
 
-    def evaluations(self, walks: int, *, noisy: bool) -> int:
-        """The walks on a noisy game share nothing."""
-        once, per_walk = self.cost(self.game.n_features, self.settings)
+    def evaluations(self, walks: int | None = None, *, noisy: bool = False) -> int:
+        """The most that it evaluates. The walks on a noisy game share nothing."""
+        (once, per_walk), walks = self.cost(), self.walks if walks is None else walks
         return once * (walks if noisy else 1) + per_walk * walks
 
-    def volunteers(self) -> bool:
-        """Whether `auto` may consider it, judged by sizes and without evaluating the game."""
-        return True
+    def goes_up(self, empty: Tensor, full: Tensor) -> Tensor:
+        """For each game, whether the side to show is the positive one."""
+        return self.game.sides(self.settings.direction, empty, full) > 0
 
-    def suits(self) -> bool:
-        """Whether `auto` may take it, judged by how the game behaves."""
-        return True
-
-    def in_place_of_walks(self) -> "Estimator | None":
-        """What `best` takes where `auto` would walk by differences, if it has less error."""
-        return None
-
-    def when_named(self) -> "Estimator":
-        """What runs when the user asks for it by name. It does not evaluate the game."""
-        return self
-
-    def check(self) -> None:
+    def check(self) -> None:  # noqa: B027
         """Refuses, or warns of, a game on which it would mislead."""
-        if self.rule.clips and self.game.half_precision:
-            warnings.warn(
-                f"The model runs in float16 or bfloat16, and under the {self.name} estimator API "
-                "turns rounding into credit. Use float32, as through model.float().",
-                stacklevel=2,
-            )
 
     def savings(self) -> list[str]:
         """What the user can do so that it needs fewer evaluations."""
-        slopes = "use estimator='gradient' on a differentiable model"
-        return ["lower n_samples"] + [slopes] * self.settings.needs_interactions
+        linear = "pass estimator='flips', whose cost is linear in the features"
+        return ["lower n_samples"] * (self.walks > 1) + [linear] * self.settings.needs_interactions

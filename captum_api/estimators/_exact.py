@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ._estimator import Estimator, Parts
+from ._estimator import Estimate, Estimator
 from ._settings import Settings
 from .runtime import CachedGame
 
@@ -16,20 +16,16 @@ _TABLE_ELEMENTS = 2**18
 class Exact(Estimator):
     name = "exact"
 
-    @classmethod
-    def cost(cls, n: int, settings: Settings) -> tuple[int, int]:
-        return 2**n, 0
+    def cost(self) -> tuple[int, int]:
+        return 2**self.game.n_features, 0
 
-    def evaluations(self, walks: int, *, noisy: bool) -> int:
-        return super().evaluations(1, noisy=noisy)
-
-    def suits(self) -> bool:
-        return not self.game.noisy
+    def evaluations(self, walks: int | None = None, *, noisy: bool = False) -> int:
+        return self.cost()[0]
 
     def savings(self) -> list[str]:
-        return ["sample with estimator='difference'", *super().savings()[1:]]
+        return ["sample with estimator='auto'"]
 
-    def run(self, cached: CachedGame, generator: torch.Generator) -> tuple[Parts, int]:
+    def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
         n, table = cached.n, cached.table()
         parts = table.split(max(1, _TABLE_ELEMENTS // 2**n), dim=1)
         positive_pairs, negative_pairs = torch.cat(
@@ -38,7 +34,7 @@ class Exact(Estimator):
         solo = table[2 ** cached.arange(n)] - table[0]
         positive, negative = positive_pairs.sum(1), negative_pairs.sum(1)
         found = {
-            "values": self.rule.apply(solo, positive, negative),
+            "values": self.rule.apply(solo, positive, negative, self.goes_up(table[0], table[-1])),
             "std_error": torch.zeros_like(solo),
             "output": table[-1],
             "baseline_output": table[0],
@@ -49,7 +45,30 @@ class Exact(Estimator):
         }
         if self.settings.pairs:
             found |= {"positive_pairs": positive_pairs, "negative_pairs": negative_pairs}
-        return found, 0
+        return Estimate(found, 0)
+
+
+class ExactByClasses(Exact):
+    """Shapley values of a game in which whole classes of coalitions share a value."""
+
+    @classmethod
+    def refusal(cls, settings: Settings) -> str | None:
+        return (
+            "Classes show no pairs." if settings.needs_interactions else super().refusal(settings)
+        )
+
+    def obstacle(self) -> str | None:
+        return None if self.game.n_classes else "the game has no classes of coalitions"
+
+    def cost(self) -> tuple[int, int]:
+        return self.game.n_classes or 0, 0
+
+    def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
+        empty, full, shapley = self.game.shapley_by_classes()
+        cached.evaluations += self.evaluations()
+        values = shapley.reshape(cached.n_games, cached.n).T
+        found = {"values": values, "shapley": values, "std_error": torch.zeros_like(values)}
+        return Estimate(found | {"baseline_output": empty.flatten(), "output": full.flatten()}, 0)
 
 
 def _pairs(table: Tensor, n: int) -> Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ._estimator import Estimator, Parts
+from ._estimator import Estimate, Estimator, Parts
 from .runtime import CachedGame
 
 # A Latin design cut short is no longer one, so the stopping rule looks only between rounds. The
@@ -28,24 +28,31 @@ class Sampler(Estimator):
     def add(self, name: str, total: Tensor) -> None:
         self.sums[name] = self.sums[name] + total if name in self.sums else total
 
-    def run(self, cached: CachedGame, generator: torch.Generator) -> tuple[Parts, int]:
+    def add_error(self, name: str, error: Tensor) -> None:
+        self.sums[name] = self.sums[name].hypot(error) if name in self.sums else error
+
+    def freedom(self, walks: int) -> float:
+        """That of the error. Walks come in pairs, and a pair is one observation."""
+        return max(walks // 2 - 1, 0)
+
+    def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
         self.cached, self.generator = cached, generator
         self.sums: Parts = {}
-        tolerance, most = self.settings.tolerance, self.settings.n_samples
-        walks, error, share = 0, cached.zeros(cached.n), math.nan
+        tolerance, most = self.settings.tolerance, self.walks
+        walks, share = 0, math.nan
         for size in _round_sizes(most, _STOPPING_ROUND if tolerance else self.largest_round):
-            error = error.hypot(self.run_round(size))
+            self.add_error("std_error", self.run_round(size))
             walks += size
             if tolerance:
-                share = error_share(error, self.sums["values"], self.game.shape[0])
+                share = error_share(self.sums["std_error"], self.sums["values"], self.game.shape[0])
                 if share <= tolerance and walks >= _LEAST_WALKS:
                     break
                 expected = _expected_walks(walks, share / tolerance, most)
                 cached.expect(self.evaluations(expected, noisy=self.game.noisy))
         if tolerance and not share <= tolerance:
             warn_of_missed_tolerance(tolerance, walks, share)
-        totals = self.sums | {"std_error": error}
-        return {name: total / walks for name, total in totals.items()}, walks
+        means = {name: total / walks for name, total in self.sums.items()}
+        return Estimate(means, walks, self.freedom(walks))
 
 
 def warn_of_missed_tolerance(tolerance: float, walks: int, share: float) -> None:

@@ -1,9 +1,9 @@
-"""The rules, and the options of an estimate."""
+"""The rules, what the user asks for, and what a task would spend."""
 
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,55 +14,104 @@ from .._base import check_choice, check_count, settle_seed
 
 @dataclass(frozen=True)
 class Rule:
-    """A value is `solo`, plus these multiples of the positive and the negative interactions."""
+    """A value is `solo`, plus these multiples of the interactions along and against its side."""
 
     title: str
-    positive: float
-    negative: float
+    along: float
+    against: float
 
     @property
     def clips(self) -> bool:
         """Whether each interaction must be seen. Otherwise they telescope along a walk."""
-        return not self.positive == self.negative == 1
+        return not self.along == self.against == 1
 
-    def apply(self, solo: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        return solo + self.positive * positive + self.negative * negative
+    def apply(self, solo: Tensor, positive: Tensor, negative: Tensor, up: Tensor) -> Tensor:
+        """`up` says for each game, along the last dimension, whether its side is the positive."""
+        along, against = positive.where(up, negative), negative.where(up, positive)
+        return solo + self.along * along + self.against * against
 
 
 RULES = {"api": Rule("API", 1, 0), "shapley": Rule("Shapley", 1, 1)}
-_USUAL_SHARE = 0.8
+DIRECTIONS = ("auto", "up", "down")
+USUAL_WALKS = 25
+_USUAL_SHARES = {"evidence": 0.8, "backups": 0.1}
+
+# Which fitted models are quick beside the game: one that all examples share, or one for each.
+Fit = Literal["shared", "own"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preferences:
+    """What a task knows of its game's price, and would spend where the user does not say.
+
+    Attributes:
+        fit: The dearest kind of fit that is worth its time.
+        exact: A table of up to this many coalitions is cheap enough, whatever walks would cost.
+        evaluations: The coalitions to spend on walks. None takes the most `walks`.
+        walks: The fewest and the most walks.
+        fit_share: The share of those walks that a fit for API gets, since it needs fewer.
+        samples: The fewest samples of `flips`.
+        walks_with_tolerance: The most walks under a tolerance.
+        slope_walks: The walks of `gradient`.
+        stride: Its stride.
+        screen: Of more features than the first number, a screen keeps the second.
+    """
+
+    fit: Fit | None = None
+    exact: int = 0
+    evaluations: int | None = None
+    walks: tuple[int, int] = (2, USUAL_WALKS)
+    fit_share: float = 1
+    samples: int = 4
+    walks_with_tolerance: int = USUAL_WALKS
+    slope_walks: int = USUAL_WALKS
+    stride: int = 1
+    screen: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options of `explain`. `progress` is the text of the progress bar, or None for no bar."""
+    """The options of `explain`. The plan fills in those that are None.
+
+    `progress` is the text of the progress bar, or None for no bar.
+    """
 
     rule: str = "api"
+    direction: str = "up"
     estimator: str = "auto"
-    n_samples: int = 25
+    n_samples: int | None = None
     sampler: str = "latin"
-    stride: int = 1
+    stride: int | None = None
     tolerance: float | None = None
     seed: int | None = None
     max_evaluations: int = 1_000_000
     pairs: bool = False
     shapley_samples: int = 0
     evidence: float | None = None
+    backups: float | None = None
+    screen: int | None = None
     process_group: Any = None
     progress: str | None = None
+    preferences: Preferences = Preferences()
 
     def __post_init__(self) -> None:
+        def settle(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
         check_choice("rule", self.rule, RULES)
+        check_choice("direction", self.direction, DIRECTIONS)
         check_choice("sampler", self.sampler, ("latin", "iid"))
         budget: object = self.max_evaluations
-        if isinstance(budget, float) and budget.is_integer():  # As in 1e7.
-            object.__setattr__(self, "max_evaluations", int(budget))
-        for name in ("n_samples", "stride", "max_evaluations"):
-            object.__setattr__(self, name, check_count(name, getattr(self, name)))
-        walks = check_count("shapley_samples", self.shapley_samples, least=0)
-        object.__setattr__(self, "shapley_samples", walks)
-        object.__setattr__(self, "evidence", _check_share(self.evidence))
-        if self.stride > 1 and self.pairs:
+        is_whole = isinstance(budget, float) and budget.is_integer()  # As in 1e7.
+        budget = int(self.max_evaluations) if is_whole else budget
+        settle("max_evaluations", check_count("max_evaluations", budget))
+        for name in ("n_samples", "stride", "screen"):
+            if (count := getattr(self, name)) is not None:
+                settle(name, check_count(name, count))
+        settle("shapley_samples", check_count("shapley_samples", self.shapley_samples, least=0))
+        for name in _USUAL_SHARES:
+            settle(name, _check_share(name, getattr(self, name)))
+        if self.is_coarse and self.pairs:
             raise ValueError(
                 f"With stride={self.stride} several features join at once, so their pairs cannot "
                 "be told apart. Pass stride=1 or pairs=False."
@@ -72,7 +121,7 @@ class Settings:
         if self.tolerance is not None and not 0 < float(self.tolerance) < math.inf:
             raise ValueError(f"tolerance is {self.tolerance}. Pass a share above 0, such as 0.05.")
         if self.seed is not None:
-            object.__setattr__(self, "seed", settle_seed(self.seed))
+            settle("seed", settle_seed(self.seed))
         if self.process_group is not None and not isinstance(
             self.process_group, torch.distributed.ProcessGroup
         ):
@@ -85,12 +134,22 @@ class Settings:
     def needs_interactions(self) -> bool:
         return RULES[self.rule].clips or self.pairs
 
+    @property
+    def is_coarse(self) -> bool:
+        return (self.stride or 1) > 1
 
-def _check_share(evidence: Any) -> float | None:
-    if evidence is None or isinstance(evidence, bool | np.bool_):
-        return _USUAL_SHARE if evidence else None
-    if not isinstance(evidence, Real):
-        raise TypeError(f"evidence is {evidence!r}. Pass True, or a share such as 0.8.")
-    if not 0 < float(evidence) <= 1:
-        raise ValueError(f"evidence is {evidence}. Pass True, or a share in (0, 1] such as 0.8.")
-    return float(evidence)
+    @property
+    def asks_for_slopes(self) -> bool:
+        """Whether the user asks for the paper's estimate, by its name or by a stride."""
+        return self.estimator == "gradient" or self.is_coarse
+
+
+def _check_share(name: str, share: Any) -> float | None:
+    usual = _USUAL_SHARES[name]
+    if share is None or isinstance(share, bool | np.bool_):
+        return usual if share else None
+    if not isinstance(share, Real):
+        raise TypeError(f"{name} is {share!r}. Pass True, or a share such as {usual}.")
+    if not 0 < float(share) <= 1:
+        raise ValueError(f"{name} is {share}. Pass True, or a share in (0, 1] such as {usual}.")
+    return float(share)

@@ -1,15 +1,22 @@
 """The record that `explain` and the task functions return, and the views of it."""
 
-from ._evidence import Evidence, evidence_at, evidence_fields, evidence_lines
+from . import subjects
+from ._backups import Backup
+from ._evidence import Evidence
 from ._examples import concatenate
+from ._file import saved
+from ._layout import Layout
 from ._record import Explanation
+from ._run import Run, students_t
+from ._values import entry_at
 from ._views import (
     check_explanation,
+    evidence_at,
+    evidence_fields,
+    evidence_lines,
     importance,
     pair_matrices,
     row_index,
     strongest_pairs,
     top_pairs,
 )
-
-__all__ = ["Explanation"]

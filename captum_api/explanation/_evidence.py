@@ -1,16 +1,14 @@
 """Sets of features that are enough for an output, or without which it is lost."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from ._record import Explanation
+from ._file import saved
 
 _PRINTED_SETS, _PRINTED_MEMBERS = 3, 6
 
 
+@saved
 @dataclass(frozen=True)
 class Evidence:
     """What is enough for one output of one example, and what breaks it.
@@ -31,44 +29,28 @@ class Evidence:
     complete: bool
     share: float
 
+    def fields(self, names: list[str]) -> dict[str, Any]:
+        """For JSON, with each set's positions and names."""
+        fields: dict[str, Any] = {"share": self.share, "complete": self.complete}
+        for kind in ("sufficient", "necessary"):
+            sets = getattr(self, kind)
+            fields[kind] = [{"features": list(s), "names": [names[i] for i in s]} for s in sets]
+        return fields
 
-def evidence_at(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> Evidence | None:
-    """The record of an example, or of an example's output."""
-    found: Any = explanation.evidence
-    for position in index:
-        found = found and found[int(position)]
-    return found
+    def lines(self, names: list[str]) -> list[str]:
+        """The first few sets, in the features' names."""
+        if self.complete and not self.sufficient:
+            return ["no evidence: the output is the same at the baseline"]
 
+        def written(members: tuple[int, ...]) -> str:
+            rest = [f"{len(members) - _PRINTED_MEMBERS} more"] * (len(members) > _PRINTED_MEMBERS)
+            return "{" + " + ".join([names[i] for i in members[:_PRINTED_MEMBERS]] + rest) + "}"
 
-def evidence_fields(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> dict | None:
-    """A record for JSON, with each set's positions and names."""
-    if (evidence := evidence_at(explanation, index)) is None:
-        return None
-    names = explanation._labels()
-    fields: dict[str, Any] = {"share": evidence.share, "complete": evidence.complete}
-    for kind in ("sufficient", "necessary"):
-        sets = getattr(evidence, kind)
-        fields[kind] = [{"features": list(s), "names": [names[i] for i in s]} for s in sets]
-    return fields
+        def any_of(sets: list[tuple[int, ...]]) -> str:
+            rest = [f"{len(sets) - _PRINTED_SETS} more set(s)"] * (len(sets) > _PRINTED_SETS)
+            return " or ".join([*map(written, sets[:_PRINTED_SETS]), *rest]) or "none found"
 
-
-def evidence_lines(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> list[str]:
-    """The first few sets of a record, in the features' names."""
-    if (evidence := evidence_at(explanation, index)) is None:
-        return []
-    if evidence.complete and not evidence.sufficient:
-        return ["no evidence: the output is the same at the baseline"]
-    names = explanation._printable_labels(int(index[0]))
-
-    def written(members: tuple[int, ...]) -> str:
-        rest = [f"{len(members) - _PRINTED_MEMBERS} more"] * (len(members) > _PRINTED_MEMBERS)
-        return "{" + " + ".join([names[i] for i in members[:_PRINTED_MEMBERS]] + rest) + "}"
-
-    def any_of(sets: list[tuple[int, ...]]) -> str:
-        rest = [f"{len(sets) - _PRINTED_SETS} more set(s)"] * (len(sets) > _PRINTED_SETS)
-        return " or ".join([*map(written, sets[:_PRINTED_SETS]), *rest]) or "none found"
-
-    return [
-        f"enough for {100 * evidence.share:g}% of the change: {any_of(evidence.sufficient)}",
-        f"lost without: {any_of(evidence.necessary)}",
-    ]
+        return [
+            f"enough for {100 * self.share:g}% of the change: {any_of(self.sufficient)}",
+            f"lost without: {any_of(self.necessary)}",
+        ]

@@ -1,60 +1,57 @@
 """Some of an explanation's examples, and the examples of several explanations as one."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from ._record import Explanation
+from ._values import Values
 
-# The fields that hold a tensor or a list with one entry for each example, or else None.
-BY_EXAMPLE = (
-    *("values", "std_error", "solo", "positive", "negative", "shapley"),
-    *("positive_pairs", "negative_pairs", "output", "baseline_output", "unexplained"),
-    *("feature_values", "refit_values", "shapley_error", "evidence", "leave_one_out"),
-)
+Record = TypeVar("Record", bound=Values)
 
 
-def select(explanation: Explanation, index: Any) -> Explanation:
-    size = len(explanation)
-    rows = _positions(index, size)
+def select(explanation: Record, index: Any) -> Record:
+    rows = _positions(index, len(explanation.values))
 
     def pick(field: Any) -> Any:
         return field[rows] if isinstance(field, Tensor) else [field[row] for row in rows]
 
-    changes = {name: pick(field) for name, field in _by_example(explanation).items()}
-    masks = tuple(pick(mask) if len(mask) > 1 else mask for mask in explanation.feature_mask)
-    shapes = tuple((len(rows), *shape[1:]) for shape in explanation.input_shapes)
-    return replace(explanation, **changes, feature_mask=masks, input_shapes=shapes)
+    layout = explanation.layout
+    masks = tuple(pick(mask) if len(mask) > 1 else mask for mask in layout.feature_mask)
+    shapes = tuple((len(rows), *shape[1:]) for shape in layout.input_shapes)
+    layout = replace(layout, feature_mask=masks, input_shapes=shapes)
+    return replace(_by_example(pick, [explanation]), layout=layout)
 
 
-def concatenate(parts: Sequence[Explanation]) -> Explanation:
-    """The parts must share their features and their mask."""
-    first, size = parts[0], sum(map(len, parts))
-    changes: dict[str, Any] = {}
-    for name, field in _by_example(first).items():
-        fields = [getattr(part, name) for part in parts]
-        changes[name] = torch.cat(fields) if isinstance(field, Tensor) else list(chain(*fields))
-    return replace(
-        first,
-        **changes,
-        input_shapes=tuple((size, *shape[1:]) for shape in first.input_shapes),
-        n_samples=min(part.n_samples for part in parts),
-        n_evaluations=max(part.n_evaluations for part in parts),
-    )
+def concatenate(parts: Sequence[Record]) -> Record:
+    """The parts must share their features and their mask. The run is that of the weakest."""
+
+    def join(*fields: Any) -> Any:
+        return torch.cat(fields) if isinstance(fields[0], Tensor) else list(chain(*fields))
+
+    whole, runs = _by_example(join, parts), [part.run for part in parts]
+    shapes = tuple((len(whole.values), *shape[1:]) for shape in whole.layout.input_shapes)
+    weakest = min(runs, key=lambda run: (run.freedom, run.n_samples))
+    run = replace(weakest, n_evaluations=max(run.n_evaluations for run in runs))
+    return replace(whole, layout=replace(whole.layout, input_shapes=shapes), run=run)
 
 
-def _by_example(explanation: Explanation) -> dict[str, Any]:
-    names = BY_EXAMPLE + ("target",) * isinstance(explanation.target, list)
-    fields = {name: getattr(explanation, name, None) for name in names}
-    return {name: field for name, field in fields.items() if field is not None}
+def _by_example(change: Callable[..., Any], records: Sequence[Any]) -> Any:
+    """The first record, with `change` of all records' fields that have an entry by example."""
+    first = records[0]
+    names = first.by_example + ("target",) * isinstance(getattr(first, "target", None), list)
+    changes = {
+        name: change(*(getattr(record, name) for record in records))
+        for name in names
+        if getattr(first, name) is not None
+    }
+    if getattr(first, "subject", None) is not None:
+        changes["subject"] = _by_example(change, [record.subject for record in records])
+    return replace(first, **changes)
 
 
 def _positions(index: Any, size: int) -> list[int]:

@@ -1,44 +1,44 @@
 """An explanation in the form that shap's plots take."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._base import cell_text, check_choice
-
-if TYPE_CHECKING:
-    from ._record import Explanation
+from .._base import Cell, cell_text, check_choice
+from ._values import Values
 
 
-def to_shap(explanation: Explanation, rule: str) -> Any:
+def to_shap(explanation: Values, rule: str, names: list[str], rows: list[list[Cell]] | None) -> Any:
     values = _values(explanation, rule)
     try:
         import shap
     except ImportError as error:
         raise ImportError("to_shap needs shap. Install it with `pip install shap`.") from error
     data = shown = None
-    if explanation.feature_values is not None:
-        cells = np.array(explanation.feature_values, dtype=object).reshape(-1, values.shape[-1])
+    if rows is not None:
+        cells = np.array(rows, dtype=object).reshape(-1, values.shape[-1])
         data, shown = (np.stack(side, 1) for side in zip(*map(_for_plots, cells.T), strict=True))
     return shap.Explanation(
         values.movedim(-1, 1).cpu().double().numpy().copy(),  # shap has the outputs last
         base_values=explanation.baseline_output.cpu().double().numpy().copy(),
         data=data,
         display_data=shown,
-        feature_names=explanation._labels(),
+        feature_names=names,
     )
 
 
-def _values(explanation: Explanation, rule: str) -> Any:
+def _values(explanation: Values, rule: str) -> Any:
     check_choice("rule", rule, dict.fromkeys(("shapley", "api", explanation.rule)))
     if rule == "shapley" and explanation.shapley is not None:
         return explanation.shapley
     if rule == explanation.rule:
         return explanation.values
-    if rule == "api" and explanation.solo is not None and explanation.positive is not None:
-        return explanation.solo + explanation.positive
+    solo, positive, negative = explanation.solo, explanation.positive, explanation.negative
+    if rule == "api" and solo is not None and positive is not None and negative is not None:
+        sides = explanation.direction
+        return solo + (
+            positive if sides is None else positive.where(sides[..., None] > 0, negative)
+        )
     raise ValueError(
         f"This explanation holds no values of the rule {rule!r}. Call to_shap({explanation.rule!r})"
         f", or explain with rule={rule!r}."

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from .._base import FIRST, check_count, check_example
+from ._evidence import Evidence
 from ._record import Explanation
+from ._values import entry_at
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -163,3 +165,18 @@ def row_index(explanation: Explanation, example: int, output: int | None) -> tup
             f"Pass `output=` from 0 to {count - 1}, or explain one `target`."
         )
     return (example, output or 0) if outputs else (example,)
+
+
+def evidence_at(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> Evidence | None:
+    """The record of an example, or of an example's output."""
+    return entry_at(explanation.evidence, index)
+
+
+def evidence_fields(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> dict | None:
+    evidence = evidence_at(explanation, index)
+    return None if evidence is None else evidence.fields(explanation._labels())
+
+
+def evidence_lines(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> list[str]:
+    evidence = evidence_at(explanation, index)
+    return [] if evidence is None else evidence.lines(explanation._printable_labels(int(index[0])))

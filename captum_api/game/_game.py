@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..explanation import Layout
+
 OnBatch = Callable[[int], object]
 
 
@@ -28,6 +30,9 @@ class Game(ABC):
         has_useful_slopes: Whether the slopes can stand in for differences of values.
         took_shortcut: Whether it has given values by a way that is only spot-checked.
         shortcut_failed: Whether such a check has failed, so that the way is no longer taken.
+        n_classes: If whole classes of coalitions share a value, and so an evaluation, how many
+            there are. `shapley_by_classes` then works.
+        fewer_features: How the user can get a game of fewer features, for a refusal.
     """
 
     n_features: int
@@ -42,6 +47,8 @@ class Game(ABC):
     slope_obstacle: str | None = "this game has no gradient"
     has_useful_slopes = False
     took_shortcut = shortcut_failed = False
+    n_classes: int | None = None
+    fewer_features = "explain fewer features"
 
     @property
     def output_dtype(self) -> torch.dtype:
@@ -67,6 +74,16 @@ class Game(ABC):
         """v(S), and its slope in each feature's presence, of shape (K, *shape, n)."""
         raise NotImplementedError(self.slope_obstacle)
 
+    def shapley_by_classes(self) -> tuple[Tensor, Tensor, Tensor]:
+        """v(∅), v(all) and the exact Shapley values, of shape (*shape, n)."""
+        raise NotImplementedError
+
+    def sides(self, direction: str, empty: Tensor, full: Tensor) -> Tensor:
+        """+1 or −1 for each output. "auto" is −1 where it fell by more than its rounding."""
+        rounding = 4 * torch.finfo(self.output_dtype).eps * empty.abs().maximum(full.abs())
+        falls = (full < empty - rounding) & (direction == "auto") | (direction == "down")
+        return 1 - 2 * falls.long()
+
     def require_slopes(self) -> None:
         if self.slope_obstacle:
             raise ValueError(
@@ -80,6 +97,4 @@ class Game(ABC):
 
     def describe_inputs(self) -> dict[str, Any]:
         """The fields of an `Explanation` that say what the features are."""
-        ids = torch.arange(self.n_features, device=self.device)
-        shape = (self.shape[0], self.n_features)
-        return {"feature_ids": ids, "feature_mask": (ids[None],), "input_shapes": (shape,)}
+        return {"layout": Layout.of_rows(self.shape[0], self.n_features, self.device)}

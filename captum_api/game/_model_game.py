@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._base import check_count, widest_float
+from ..explanation import Layout
 from ._arguments import check_background, check_baselines, check_inputs, check_mask, check_target
 from ._batching import Batches
 from ._evaluation import Evaluator
@@ -30,6 +31,8 @@ class ModelGame(Game):
     The arguments are those of `attribute`. They are checked here, and the model is first called
     when something is asked of it.
     """
+
+    fewer_features = "group the elements with a feature_mask, such as masks.patch_mask(inputs)"
 
     def __init__(
         self,
@@ -131,13 +134,9 @@ class ModelGame(Game):
         return self.gradient_support.informative
 
     def describe_inputs(self) -> dict[str, Any]:
-        return {
-            "feature_ids": self.features.ids,
-            "feature_mask": self.features.masks,
-            "input_shapes": self.features.shapes,
-            "tuple_input": self.tuple_input,
-            "target": self.target,
-        }
+        features = self.features
+        layout = Layout(features.ids, features.masks, features.shapes, self.tuple_input)
+        return {"layout": layout, "target": self.target}
 
     def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:
         """v(S), of shape (K, *shape), for bool coalitions (K, n), or (K, B, n) by example."""

@@ -6,13 +6,19 @@ from ._game import Game, OnBatch
 
 
 class Subgame(Game):
-    """The features at the positions `kept` play, and the others are always absent."""
+    """The features at the positions `kept` play, and the others are always absent.
 
-    def __init__(self, game: Game, kept: Tensor) -> None:
-        self._game, self._kept = game, kept
+    `ends` holds v(∅) and v(all) of the whole game, which say to which side each output moved.
+    """
+
+    def __init__(self, game: Game, kept: Tensor, ends: Tensor | None = None) -> None:
+        self._game, self._kept, self._ends = game, kept, ends
         self.n_features, self.shape, self.device = len(kept), game.shape, game.device
         self.result_dtype, self.noisy = game.result_dtype, game.noisy
         self.half_precision = game.half_precision
+
+    def sides(self, direction: str, empty: Tensor, full: Tensor) -> Tensor:
+        return self._game.sides(direction, *((empty, full) if self._ends is None else self._ends))
 
     def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:
         widened = coalitions.new_zeros(len(coalitions), self._game.n_features)

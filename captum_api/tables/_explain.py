@@ -1,4 +1,4 @@
-"""`explain_table`: which estimator runs, and on how many rows at a time."""
+"""`explain_table`: what a table costs, and how many rows are explained at a time."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -7,8 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .._task import weight_of
-from ..estimators import Ranks, Settings, choose, estimate, with_evidence
+from .._task import task_settings, weight_of
+from ..estimators import Plan, Preferences, Ranks, Settings, estimate, make_plan, with_evidence
 from ..explanation import Explanation, concatenate
 from ._features import Groups, TableFeatures
 from ._game import SplitGame, Table, TableGame
@@ -56,8 +56,9 @@ def explain_table(
         feature_names: A name for each column of an array.
         batch_size: The most rows in one call of `predict`.
         show_progress: Whether to show a bar on standard error.
-        options: `estimator`, `n_samples`, `sampler`, `tolerance`, `seed`, `max_evaluations`,
-            `pairs`, `evidence` and `process_group`, as for the two classes' `explain`.
+        options: `direction`, `estimator`, `n_samples`, `sampler`, `tolerance`, `seed`, `pairs`,
+            `evidence`, `backups`, `max_evaluations` and `process_group`, as for the two classes'
+            `explain`.
 
     Returns:
         Values of shape (rows, features), or (rows, outputs, features), in float64 on the CPU.
@@ -74,54 +75,50 @@ def explain_table(
         like = None if model.module is None else weight_of(model.module)
         cells = gather(rows, background, feature_names, like)
         features = TableFeatures(cells, groups)
-        settings = _settings(rule, options, len(features.names), cells.n_background)
+        settings = task_settings(
+            options, rule, _preferences(len(features.names), cells.n_background)
+        )
         table = Table(cells, features, Predictor(predict, model, cells, target, batch_size))
-        # Only `best` asks how many rows there are, since each has a fit of its own.
-        judged = range(cells.n_rows if settings.estimator == "best" else 1)
-        estimator = choose(TableGame(table, judged), settings)
+        plan = make_plan(TableGame(table, range(cells.n_rows)), settings)
     if cells.n_background > LARGE_BACKGROUND:
         warnings.warn(
             f"The time grows with the background, which has {cells.n_background:,} rows. A sample "
             "of 100 is usual, as from background.sample(100).",
             stacklevel=2,
         )
-    # A tolerance is judged on the mean game, so it needs walks that all background rows share.
-    is_linear = not settings.needs_interactions and not settings.tolerance
-    is_split = is_linear and estimator.name == "difference"
-    held = estimator.evaluations(settings.n_samples, noisy=False) * table.n_outputs
-    step = max(1, VALUES_HELD // (held * cells.n_background if is_split else held))
+    held = plan.evaluations * table.n_outputs * (cells.n_background if plan.is_plain_mean else 1)
+    step = max(1, VALUES_HELD // held)
 
     label, parts = "explain_table" if show_progress else None, []
     has_parts = step < cells.n_rows
-    settings = replace(settings, estimator=estimator.name, progress=None if has_parts else label)
+    settings = replace(settings, progress=None if has_parts else label)
     with tqdm(
         total=cells.n_rows, desc=label, unit=" rows", disable=not (label and has_parts)
     ) as bar:
         for start in range(0, cells.n_rows, step):
             some = range(start, min(start + step, cells.n_rows))
-            parts.append(_explain_rows(table, some, settings, is_split))
+            parts.append(_explain_rows(table, some, settings, plan))
             bar.update(len(some))
     return concatenate(parts)
 
 
-def _settings(rule: str, options: dict[str, Any], n_features: int, n_background: int) -> Settings:
+def _preferences(n_features: int, n_background: int) -> Preferences:
     walks = min(max(LEAST_WALKS, WALKS_OF_BACKGROUND // n_background // 2 * 2), MOST_WALKS)
-    settings = replace(Settings(rule=rule, n_samples=walks), **options)
-    is_open = settings.estimator in ("auto", "best") and "n_samples" not in options
-    if is_open and 2**n_features <= min(2**MOST_EXACT_FEATURES, settings.max_evaluations):
-        return replace(settings, estimator="exact")
     # Walks gain from a background of many rows, and a fit for each row outlasts a table's model.
-    # The surrogate's one fit serves all rows.
-    is_plain = settings.estimator == "auto" and not {"n_samples", "sampler"} & set(options)
     is_small = n_background == 1 and n_features <= MOST_FITTED_FEATURES
-    if is_plain and is_small and not settings.needs_interactions:
-        return replace(settings, estimator="surrogate")
-    return settings
+    return Preferences(
+        fit="shared" if is_small else None,
+        exact=2**MOST_EXACT_FEATURES,
+        walks=(walks, walks),
+        walks_with_tolerance=walks,
+    )
 
 
-def _explain_rows(table: Table, rows: range, settings: Settings, is_split: bool) -> Explanation:
-    if not is_split:
-        return estimate(TableGame(table, rows), settings, table.features.names)
+def _explain_rows(table: Table, rows: range, settings: Settings, plan: Plan) -> Explanation:
+    if not plan.is_plain_mean:
+        return estimate(TableGame(table, rows), settings, table.features.names, plan)
     game = SplitGame(table, rows, settings.seed or 0)
-    split = estimate(game, replace(settings, evidence=None), table.features.names)
-    return with_evidence(TableGame(table, rows), game.mean(split), settings)
+    split = estimate(
+        game, replace(settings, evidence=None, backups=None), table.features.names, plan
+    )
+    return with_evidence(TableGame(table, rows), game.mean(split, settings.direction), settings)

@@ -9,7 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..explanation import Explanation
+from ..explanation import Explanation, Layout
+from ..explanation.subjects import Table as Rows
 from ..game import Game, OnBatch
 from ._features import TableFeatures
 from ._predictor import Predictor
@@ -83,6 +84,7 @@ class TableGame(Game):
     """The games of some of the table's rows."""
 
     result_dtype = torch.float64
+    fewer_features = "join columns into fewer features with groups="
 
     def __init__(self, table: Table, rows: range) -> None:
         self.table, self.rows, self.n_features = table, rows, len(table.features.names)
@@ -106,12 +108,9 @@ class TableGame(Game):
         own = slice(self.rows.start, self.rows.stop)
         if isinstance(fields["target"], list):
             fields["target"] = fields["target"][own]
-        return fields | {
-            "feature_ids": torch.arange(self.n_features),
-            "feature_values": features.values[own],
-            "feature_mask": (torch.from_numpy(features.ids)[None],),
-            "input_shapes": ((len(self.rows), len(features.ids)),),
-        }
+        mask, shape = torch.from_numpy(features.ids)[None], (len(self.rows), len(features.ids))
+        layout = Layout(torch.arange(self.n_features), (mask,), (shape,))
+        return fields | {"layout": layout, "subject": Rows(feature_values=features.values[own])}
 
 
 class SplitGame(TableGame):
@@ -131,7 +130,7 @@ class SplitGame(TableGame):
         blocks = self.table.predictions(coalitions.numpy(), self.rows, self.seats, on_batch)
         return torch.cat([outputs for _, outputs in blocks], 1).view(len(coalitions), *self.shape)
 
-    def mean(self, split: Explanation) -> Explanation:
+    def mean(self, split: Explanation, direction: str) -> Explanation:
         """The explanation of the `TableGame`, from that of this game."""
         n_rows, count = len(self.rows), len(self.seats)
 
@@ -142,11 +141,13 @@ class SplitGame(TableGame):
             return field.mean(1).view(*self._mean_shape, *field.shape[3:])
 
         values, unit = mean(split.values), split.std_error.amax().nan_to_num().clamp(min=1e-300)
+        output, start = mean(split.output), mean(split.baseline_output)
         return replace(
             split,
             values=values,
             shapley=values.clone(),
             std_error=unit * (mean((split.std_error / unit).square()) / count).sqrt(),
-            output=mean(split.output),
-            baseline_output=mean(split.baseline_output),
+            output=output,
+            baseline_output=start,
+            direction=self.sides(direction, start, output),
         )

@@ -3,6 +3,7 @@
 import reprlib
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +11,16 @@ import torch
 from torch import Tensor
 
 from .._base import check_choice, check_count
-from ..estimators import ESTIMATORS
+from ..estimators import Preferences, eligible
 from ..explanation import Explanation
+from ..explanation.subjects import Answer
 from ..game import AnswerGame
 from ._deletion import Options, list_texts
 from ._prompts import Prompt, check_language_model, default_prompt, greedy_answer, tokenize_prompts
 from ._roles import with_roles
 from ._units import check_text, unit_spans
 
-_MOST_EXACT, _MOST_UNSCREENED, _KEPT = 6, 12, 8
+_PREFERENCES = Preferences(fit="own", exact=2**6, walks=(2, 2), slope_walks=2, screen=(12, 8))
 
 
 def explain_answer(
@@ -88,7 +90,7 @@ def explain_answer(
     if prompt is None or question != "":
         check_text(question, "The question")
     check_choice("scale", scale, ("log", "probability"))
-    checked = _check_options(len(passages), rule, screen, options)
+    checked = _check_options(rule, screen, options)
     wanted = _check_spans(spans, tokenizer)
     if not (prompt is None or callable(prompt)):
         raise TypeError("prompt must be a function of the question and a list of passages.")
@@ -118,9 +120,7 @@ def explain_answer(
         as_probability=scale == "probability",
         prompts_per_call=checked.perturbations_per_eval,
     )
-    explanation = replace(
-        checked.estimate(game, names),
-        target_name=answer,
+    subject = Answer(
         texts=passages,
         spans=torch.tensor([(i, 0, len(passage)) for i, passage in enumerate(passages)]),
         question=question,
@@ -128,6 +128,7 @@ def explain_answer(
         answer_spans=places,
         scale=scale,
     )
+    explanation = replace(checked.estimate(game, names), target_name=answer, subject=subject)
     if game.scorer.needs_no_source:
         warnings.warn(
             "The model gives this answer with no source at all, so it need not rest on any. The "
@@ -148,19 +149,16 @@ def _name_sources(sources: object) -> tuple[list[str], list[str]]:
     return passages, passages
 
 
-def _check_options(n: int, rule: str, screen: Any, options: dict[str, Any]) -> Options:
-    estimator = options.get("estimator", "auto")
+def _check_options(rule: str, screen: Any, options: dict[str, Any]) -> Options:
     if screen == "auto":
-        screen = _KEPT if n > _MOST_UNSCREENED and estimator != "exact" else None
-    playing = min(n, screen) if isinstance(screen, int) else n
-    # With this many walks, `auto` finds the table of all coalitions no dearer.
-    walks = 4 if playing <= _MOST_EXACT else 2
-    checked = Options.of(options, rule=rule, walks=walks, keep=screen)
-    with_pairs = replace(checked.settings, pairs=True) if checked.settings.stride == 1 else None
-    named = ESTIMATORS.get(estimator)
-    if "pairs" in options or with_pairs is None or (named and named.refusal(with_pairs)):
-        return checked
-    return replace(checked, settings=with_pairs)
+        checked = Options.of(options, rule, _PREFERENCES)
+    else:
+        checked = Options.of(options | {"screen": screen}, rule, replace(_PREFERENCES, screen=None))
+    if "pairs" not in options:
+        with suppress(ValueError):  # Roles rest on pairs, wherever the other options allow them.
+            eligible(with_pairs := replace(checked.settings, pairs=True))
+            return replace(checked, settings=with_pairs)
+    return checked
 
 
 def _check_spans(spans: object, tokenizer: Any) -> str | list[str] | None:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Real
 from typing import Any, overload
 
 import torch
@@ -11,25 +10,15 @@ from torch import Tensor
 from tqdm import tqdm
 
 from .._base import check_choice
-from .._task import (
-    MOST_FEATURES_IN_PAIRS,
-    OUTPUTS,
-    Question,
-    Scores,
-    ask,
-    find_class,
-    name_classes,
-    with_best_estimator,
-)
-from ..attr import BY_RULE
-from ..estimators import ESTIMATORS, RULES, Ranks
+from .._task import OUTPUTS, Question, Scores, ask, find_class, name_classes, task_settings
+from ..estimators import Preferences, Ranks, Settings, estimate
 from ..explanation import Explanation
+from ..explanation.subjects import Text
+from ..game import ModelGame
 from ._classifier import TextClassifier, absent_token, check_classifier, max_tokens
 from ._units import UNITS, EncodedText, encode
 
-MAX_DIFFERENCE_FEATURES = 24
 TOKEN_BUDGET = 36_000  # tokens that the walks of one map may pass through the model
-COARSE_WALKS, COARSE_STEPS = 8, 8
 _SET_BY_THE_TEXT = ("feature_mask", "feature_names", "background", "additional_forward_args")
 
 
@@ -59,8 +48,6 @@ def explain_text(
     The value :math:`v(S)` of a set of words is the logit when every token of the other words is
     replaced by the baseline. Special tokens, positions and the attention mask never change.
 
-    Up to 24 features, the estimator is ``"best"``, by forward passes. Beyond that, API comes from
-    coarse ``gradient`` walks on the input embeddings, and ``shapley`` from walks of its own.
     Longer texts get fewer walks, unless ``n_samples`` or ``tolerance`` is given.
 
     Args:
@@ -90,13 +77,13 @@ def explain_text(
     with ranks.preparing():
         check_classifier(model, tokenizer)
         check_choice("unit", unit, UNITS)
-        check_choice("rule", rule, BY_RULE)
         check_choice("outputs", outputs, OUTPUTS)
         for name in set(options).intersection(_SET_BY_THE_TEXT):
             raise TypeError(
                 f"explain_text takes no {name}. Choose the features with unit=, and what replaces "
                 "them with baselines=."
             )
+        settings = task_settings(options, rule, Preferences(), own=["perturbations_per_eval"])
         names = name_classes(model, None, model.config.num_labels)
         for role, wanted in (("target", target), ("against", against)):
             if wanted is not None:
@@ -107,7 +94,9 @@ def explain_text(
         with ranks.preparing():
             classifier = TextClassifier(model, encoded)
             question = ask(model, classifier.logits, outputs, None, target, against)
-        return _explain_one(classifier, encoded, question, absent, rule, options)
+        own = _priced(settings, encoded, options.get("shapley_samples"))
+        per_eval = options.get("perturbations_per_eval")
+        return _explain_one(classifier, encoded, question, absent, own, per_eval)
 
     is_single = isinstance(text, str)
     batch = []
@@ -119,7 +108,8 @@ def explain_text(
             raise type(error)(error if is_single else f"text[{position}]: {error}") from None
     if is_single:
         return explain(batch[0])
-    bar = tqdm(batch, desc="Texts", unit="text", disable=not options.pop("show_progress", False))
+    bar = tqdm(batch, desc="Texts", unit="text", disable=not settings.progress)
+    settings = replace(settings, progress=None)
     return [explain(encoded) for encoded in bar]
 
 
@@ -143,21 +133,21 @@ def _explain_one(
     encoded: EncodedText,
     question: Question,
     absent: int | Tensor,
-    rule: str,
-    options: dict[str, Any],
+    settings: Settings,
+    perturbations_per_eval: int | None,
 ) -> Explanation:
     mask = encoded.feature_mask.to(classifier.ids.device)
-    size = len(encoded.spans), encoded.n_tokens
-    options = _default_options(classifier, *size, rule, options)
-    logits, inputs, baselines = classifier.game(absent, options["estimator"] == "gradient")
-    explanation = BY_RULE[rule](Scores(classifier.model, question, logits)).explain(
-        inputs,
-        baselines,
-        target=question.target,
-        feature_mask=mask if inputs.ndim == 2 else mask[..., None],
-        feature_names=encoded.names,
-        **options,
-    )
+    with Ranks(settings.process_group).preparing():
+        logits, inputs, baselines = classifier.game(absent, settings.asks_for_slopes)
+        game = ModelGame(
+            Scores(classifier.model, question, logits),
+            inputs,
+            baselines,
+            question.target,
+            feature_mask=mask if inputs.ndim == 2 else mask[..., None],
+            perturbations_per_eval=perturbations_per_eval,
+        )
+    explanation = estimate(game, settings, encoded.names)
     output, start = float(explanation.output), float(explanation.baseline_output)
     if abs(output - start) < abs(output) / 2:
         warnings.warn(
@@ -166,46 +156,21 @@ def _explain_one(
             "another with baselines= (--baseline).",
             stacklevel=2,
         )
+    spans = torch.tensor(encoded.spans)
     return replace(
         explanation,
-        **question.fields,
-        feature_mask=(mask,),
-        input_shapes=(tuple(mask.shape),),
-        texts=encoded.texts,
-        spans=torch.tensor(encoded.spans),
+        target_name=question.name,
+        layout=replace(explanation.layout, feature_mask=(mask,), input_shapes=(tuple(mask.shape),)),
+        subject=Text(texts=encoded.texts, spans=spans, probability=question.probability),
     )
 
 
-def _default_options(
-    classifier: TextClassifier, n_features: int, n_tokens: int, rule: str, options: dict[str, Any]
-) -> dict[str, Any]:
-    """The caller's options, with the estimator, the stride and the number of walks filled in."""
-    shapley_walks = _affordable_walks(2 * n_features * n_tokens)  # They get half a budget.
-    options = with_best_estimator({"shapley_samples": shapley_walks, **options})
-    stride = options.get("stride")
-    most = MOST_FEATURES_IN_PAIRS if options.get("pairs") else MAX_DIFFERENCE_FEATURES
-    is_long = RULES[rule].clips and n_features > most and classifier.takes_embeddings
-    is_coarse = isinstance(stride, Real) and float(stride) > 1
-    if options["estimator"] == "best" and (is_long or is_coarse):
-        options["estimator"] = "gradient"
-        if not options.get("pairs"):
-            options.setdefault("stride", -(-n_features // COARSE_STEPS))
-
-    if options["estimator"] == "gradient":
-        walks = COARSE_WALKS
-    elif RULES[rule].clips or options.get("pairs"):
-        pairs = n_features * (n_features - 1) // 2
-        walks = _affordable_walks(pairs * n_tokens)
-        if options["estimator"] in ("best", "surrogate") and 2**n_features > walks * pairs:
-            walks = max(walks // 4, 1)  # The surrogate needs a quarter as many for that error.
-    else:
-        named = ESTIMATORS.get(options["estimator"])
-        walks = max(_affordable_walks(n_features * n_tokens), named.least_walks if named else 1)
-    if options.get("tolerance") is None:
-        options.setdefault("n_samples", walks)
-    return options
-
-
-def _affordable_walks(tokens_per_walk: int) -> int:
-    """From 2 to 24, and even, since walks come in reversed pairs."""
-    return 2 * min(max(TOKEN_BUDGET // max(2 * tokens_per_walk, 1), 1), 12)
+def _priced(settings: Settings, encoded: EncodedText, shapley_samples: int | None) -> Settings:
+    """The longer the text, the dearer an evaluation."""
+    evaluations = TOKEN_BUDGET // encoded.n_tokens
+    preferences = Preferences(
+        fit="own", evaluations=evaluations, walks=(2, 24), fit_share=0.25, slope_walks=8
+    )
+    if shapley_samples is None:  # The Shapley values that go with coarse walks get half a budget.
+        shapley_samples = min(max(evaluations // len(encoded.spans) // 4 * 2, 2), 24)
+    return replace(settings, preferences=preferences, shapley_samples=shapley_samples)

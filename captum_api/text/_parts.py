@@ -8,13 +8,14 @@ from typing import Any
 import torch
 
 from .._base import check_choice
-from ..estimators import RULES
+from ..estimators import Preferences
 from ..explanation import Explanation
+from ..explanation.subjects import Text
 from ..game import ScoreGame
 from ._deletion import Options, list_texts
 from ._units import check_text, unit_spans
 
-_EVALUATION_BUDGET = 2000
+_PREFERENCES = Preferences(fit="own", evaluations=2000, walks=(2, 24))
 
 
 def explain_parts(
@@ -56,7 +57,6 @@ def explain_parts(
     """
     if not callable(score):
         raise TypeError(f"score is a {type(score).__name__}. Pass a function of a list of texts.")
-    check_choice("rule", rule, RULES)
     check_choice("unit", unit, ("word", "sentence", "paragraph"))
     if isinstance(text, str):
         check_text(text)
@@ -70,18 +70,11 @@ def explain_parts(
             return _without_the_others(whole, spans, present, unit)
         return separator.join(parts[i] for i in present)
 
-    n = min(len(parts), screen) if isinstance(screen, int) else len(parts)
-    per_walk = n * (n - 1) // 2 if RULES[rule].clips or options.get("pairs") else n
-    walks = 2 * min(max(_EVALUATION_BUDGET // max(2 * per_walk, 1), 1), 12)
-    checked = Options.of(options, rule=rule, walks=walks, keep=screen)
+    checked = Options.of(options | {"screen": screen}, rule, _PREFERENCES)
     game = ScoreGame(score, len(parts), write, checked.perturbations_per_eval)
     explanation = checked.count(checked.estimate(game, parts), game)
-    return replace(
-        explanation,
-        target_name="this score",
-        texts=[whole],
-        spans=torch.tensor([(0, *span) for span in spans]),
-    )
+    subject = Text(texts=[whole], spans=torch.tensor([(0, *span) for span in spans]))
+    return replace(explanation, target_name="this score", subject=subject)
 
 
 def _joined(parts: list[str], separator: str) -> tuple[str, list[tuple[int, int]]]:

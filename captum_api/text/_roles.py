@@ -1,6 +1,7 @@
 """What each source does for an answer: needed, backed up by another, against it, or unused."""
 
 from dataclasses import replace
+from typing import Any
 
 import networkx
 import torch
@@ -40,7 +41,8 @@ def with_roles(explanation: Explanation, game: Game) -> Explanation:
     roles = [_roles(*output) for output in zip(*parts, least.flatten(), strict=True)]
     pairs = e.negative_pairs.view(-1, n, n)
     copies = [_copies(*output) for output in zip(roles, pairs, strict=True)]
-    return replace(e, roles=roles, copies=copies)
+    subject: Any = e.subject
+    return replace(e, subject=replace(subject, roles=roles, copies=copies))
 
 
 def _roles(api: Tensor, shapley: Tensor, lost: Tensor, least: Tensor) -> list[str]:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from .._base import check_count, settle_seed
 from .._task import ClassNames
 from ..estimators import Settings, with_evidence
-from ..explanation import Explanation
+from ..explanation import Explanation, Layout, Run
 from ..game import LayerPaths, Model, ModelGame, trace_layers
 from ._layers import Cells, Layers, check_token_order, choose_layers
 from ._prepared import prepare_image
@@ -87,12 +87,8 @@ def class_map(
     explanation = ClassMap(prepared.forward, layers).explain(**arguments, **options)
     batch = options.get("perturbations_per_eval")
     game = ModelGame(prepared.forward, **arguments, perturbations_per_eval=batch)
-    return replace(
-        with_evidence(game, explanation, search),
-        feature_names=prepared.feature_names,
-        image=prepared.image,
-        **prepared.forward.question.fields,
-    )
+    explanation = with_evidence(game, explanation, search)
+    return prepared.described(replace(explanation, feature_names=prepared.feature_names))
 
 
 class ClassMap(Attribution):
@@ -188,17 +184,17 @@ class ClassMap(Attribution):
         return Explanation(
             values=samples.mean(0),
             std_error=_spacing_error(samples),
-            feature_ids=features.ids,
-            feature_mask=features.masks,
-            input_shapes=features.shapes,
-            tuple_input=game.tuple_input,
+            layout=Layout(features.ids, features.masks, features.shapes, game.tuple_input),
             output=paths.output.to(samples),
             baseline_output=paths.baseline_output.to(samples),
             rule="class",
             target=paths.target,
-            estimator="path",
-            n_samples=n_samples,
-            n_evaluations=total,
+            run=Run(
+                estimator="path",
+                n_samples=n_samples,
+                n_evaluations=total,
+                freedom=max(n_samples // 2 - 1, 0),
+            ),
         )
 
 

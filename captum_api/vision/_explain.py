@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._base import check_choice
-from .._task import MOST_FEATURES_IN_PAIRS, ClassNames, Scores, with_best_estimator
-from ..attr import BY_RULE
-from ..estimators import RULES, Ranks
+from .._task import ClassNames, Scores, task_settings
+from ..estimators import Preferences, Ranks, Settings, estimate
 from ..explanation import Explanation
+from ..game import ModelGame
 from ._prepared import PreparedImage, prepare_image
 
-FEW_FEATURES, COARSE_WALKS, MAX_WALKS_WITH_TOLERANCE = 10, 8, 200
-# With so few features, true API by the surrogate costs about as much as its estimate from slopes.
-MOST_FOR_SURROGATE, SURROGATE_WALKS = 15, 4
+# The forward passes for an API map, and for one with pairs.
+EVALUATIONS, EVALUATIONS_FOR_PAIRS = 1700, 4096
+_FOR_THE_GAME = ("additional_forward_args", "background", "perturbations_per_eval")
 
 
 def explain_image(
@@ -38,9 +37,9 @@ def explain_image(
 ) -> Explanation:
     """Explain one logit of an image classifier by the patches of a photograph.
 
-    Beyond 15 features, API takes coarse walks unless ``stride``, ``pairs=True`` or an estimator
-    other than ``gradient`` is given. Those walks give no Shapley values, so ``shapley`` comes from
-    a few walks of its own, and ``n_evaluations`` counts both.
+    API takes about 1,700 forward passes, and more for a fine grid, unless ``n_samples`` or
+    ``tolerance`` is given. ``estimator="gradient"`` takes the paper's coarse walks. Those give no
+    Shapley values, so ``shapley`` then comes from a few walks of its own.
 
     Args:
         model: A classifier in evaluation mode, which returns logits or an output with
@@ -71,7 +70,9 @@ def explain_image(
         ready for :func:`~captum_api.visualization.plot_image`.
     """
     with Ranks(options.get("process_group")).preparing():
-        check_choice("rule", rule, BY_RULE)
+        own = (*_FOR_THE_GAME, "feature_mask", "feature_names")
+        options["shapley_samples"] = shapley_samples
+        settings = task_settings(options, rule, Preferences(), own=own)
         prepared = prepare_image(
             model,
             image,
@@ -81,40 +82,36 @@ def explain_image(
             against=against,
             grid=grid,
             superpixels=superpixels,
-            feature_mask=options.pop("feature_mask", None),
+            feature_mask=options.get("feature_mask"),
             baselines=baselines,
             outputs=outputs,
             additional_forward_args=options.get("additional_forward_args"),
         )
-    options = _with_defaults(prepared, rule, options)
-    forward: nn.Module = prepared.forward
-    # Single steps give Shapley values as forward differences, which need full precision.
-    if gradient_model is not None and options.get("stride", 1) > 1:
-        forward = _MixedPrecision(prepared, gradient_model)
-    explanation = BY_RULE[rule](forward).explain(
-        **prepared.arguments, **options, shapley_samples=shapley_samples
+        settings = replace(settings, preferences=_preferences(settings, prepared))
+        forward: nn.Module = prepared.forward
+        # Single steps give Shapley values as forward differences, which need full precision.
+        if gradient_model is not None and (settings.stride or settings.preferences.stride) > 1:
+            forward = _MixedPrecision(prepared, gradient_model)
+        for_game = {name: options.get(name) for name in _FOR_THE_GAME}
+        game = ModelGame(forward, **prepared.arguments, **for_game)
+    explanation = estimate(game, settings, options.get("feature_names", prepared.feature_names))
+    return prepared.described(explanation)
+
+
+def _preferences(settings: Settings, prepared: PreparedImage) -> Preferences:
+    slow = Preferences(fit="own", walks_with_tolerance=200)
+    if not settings.needs_interactions:
+        return slow
+    if settings.pairs:
+        return replace(slow, evaluations=EVALUATIONS_FOR_PAIRS, walks=(2, 24))
+    return replace(
+        slow,
+        evaluations=EVALUATIONS,
+        walks=(2, 24),
+        fit_share=0.25,
+        slope_walks=8,
+        stride=prepared.stride,
     )
-    return replace(explanation, image=prepared.image, **prepared.forward.question.fields)
-
-
-def _with_defaults(prepared: PreparedImage, rule: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The options, with the features' names, the estimator and coarse walks where they apply."""
-    defaults: dict[str, Any] = {"feature_names": prepared.feature_names}
-    options, n = with_best_estimator(options), prepared.n_features
-    by_slopes = RULES[rule].clips and options["estimator"] in ("best", "gradient")
-    is_open = by_slopes and options["estimator"] == "best"
-    if is_open and options.get("pairs"):
-        if n <= MOST_FEATURES_IN_PAIRS:
-            defaults["n_samples"] = 2 * min((MOST_FEATURES_IN_PAIRS // n) ** 2, 12)
-        elif "max_evaluations" not in options:
-            options["estimator"] = "gradient"
-    elif is_open and FEW_FEATURES < n <= MOST_FOR_SURROGATE and "stride" not in options:
-        defaults["n_samples"], options["estimator"] = SURROGATE_WALKS, "surrogate"
-    elif by_slopes and not options.get("pairs") and n > FEW_FEATURES:
-        defaults |= {"stride": prepared.stride, "n_samples": COARSE_WALKS}
-    if options.get("tolerance") is not None:
-        defaults["n_samples"] = MAX_WALKS_WITH_TOLERANCE
-    return defaults | options
 
 
 class _MixedPrecision(nn.Module):

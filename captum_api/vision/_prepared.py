@@ -1,7 +1,7 @@
 """A photograph and a classifier, made ready for any attribution method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from .._base import check_choice
 from .._task import OUTPUTS, ClassNames, Scores, ask
+from ..explanation import Explanation
+from ..explanation.subjects import Photograph
 from ..game import Model, ModelGame, unwrap
 from ..masks import patch_mask, superpixel_mask
 from ..metrics import are_probabilities
@@ -36,6 +38,12 @@ class PreparedImage:
     n_features: int
     stride: int
     image: Tensor
+
+    def described(self, explanation: Explanation) -> Explanation:
+        """With the crop, and the class's name and probability."""
+        question = self.forward.question
+        subject = Photograph(image=self.image, probability=question.probability)
+        return replace(explanation, target_name=question.name, subject=subject)
 
 
 def prepare_image(

@@ -19,7 +19,7 @@ def single_maps(explanation: Explanation) -> list[Explanation]:
     # Shapley values from API's own walks have no error on record, so API's stands in.
     error = own.std_error if explanation.shapley_error is None else explanation.shapley_error
     shapley = replace(own, values=explanation.shapley, std_error=error)
-    return [own, replace(shapley, rule="shapley", estimator="difference")]
+    return [own, replace(shapley, rule="shapley", run=replace(own.run, estimator="difference"))]
 
 
 def noise_note(explanation: Explanation, index: tuple[int, ...] = (0,)) -> str:

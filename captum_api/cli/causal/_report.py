@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...causal import CausalGraph, StructuralCausalModel
-from ...explanation import Explanation, evidence_fields, evidence_lines, importance
+from ...explanation import Explanation, evidence_fields, evidence_lines, importance, subjects
 from ...visualization import graph_size, literal, new_figure, plot_bars, plot_graph
 from .._folder import RECORD, Folder
 from .._inputs import public_name
@@ -139,9 +139,9 @@ def _picture(graph: CausalGraph, explanation: Explanation, row: int | None) -> F
 
 def _mean_sizes(explanation: Explanation) -> Explanation:
     """The mean absolute values, as one example."""
-    parts = ["solo", "positive", "negative", "shapley", "feature_values"]
-    changes: dict[str, Any] = dict.fromkeys(parts)
-    for name in "values", "refit_values":
-        if (field := getattr(explanation, name)) is not None:
-            changes[name] = field.abs().mean(0, keepdim=True)
-    return replace(explanation[0], std_error=0 * changes["values"], **changes)
+    sizes = explanation.values.abs().mean(0, keepdim=True)
+    refits = explanation.refit_values
+    refits = None if refits is None else refits.abs().mean(0, keepdim=True)
+    parts: dict[str, Any] = dict.fromkeys(["solo", "positive", "negative", "shapley"])
+    subject = subjects.Outcome(feature_values=None, refit_values=refits)
+    return replace(explanation[0], values=sizes, std_error=0 * sizes, subject=subject, **parts)

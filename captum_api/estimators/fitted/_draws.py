@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...game import Game, OnBatch
-from .._estimator import Parts
+from .._estimator import Parts, Unfit
 from .._exact import Exact
 from .._settings import Settings
 from ..runtime import CachedGame, Ranks
@@ -34,13 +34,17 @@ class Draws(Fitted):
     """The surrogate estimator, where interactions are needed."""
 
     name = "surrogate"
-    least_fitted_walks, most_features = 1, 64
+    most_features = 64
 
-    def design(self, count: int) -> Tensor | None:
+    @classmethod
+    def refusal(cls, settings: Settings) -> str | None:
+        return super().refusal(settings) if settings.needs_interactions else "It is for API."
+
+    def design(self, count: int) -> Tensor:
         start = ladder(self.cached.n, self.generator)
         is_precise = not (self.game.noisy or self.game.half_precision)
         if is_precise and self._has_exact_structure(start, self.evaluate(start)):
-            return None
+            raise Unfit("many of the interactions are exactly 0, or all have one sign")
         return for_interactions(start, count, self.generator)
 
     def _has_exact_structure(self, start: Tensor, values: Tensor) -> bool:
@@ -52,8 +56,10 @@ class Draws(Fitted):
         interactions = values[2 : n + 1] - values[1:n] - values[n + 1 : 2 * n] + values[: n - 1]
         sums = values[0] + start.double() @ (values[-n:] - values[0])
         is_additive = ((values - sums).abs() <= n * floor).all(0)
+        sides = self.game.sides(self.settings.direction, values[0], values[n]).cpu()
         is_sparse = 3 * (interactions.abs() <= floor).sum(0) >= n - 1
-        return bool((~is_additive & (is_sparse | (interactions <= floor).all(0))).any())
+        is_one_sided = (interactions * sides <= floor).all(0)
+        return bool((~is_additive & (is_sparse | is_one_sided)).any())
 
     def solve(self, coalitions: Tensor, values: Tensor, noise: Noise, walks: int) -> Parts:
         low, unit = values.min(), float(values.max() - values.min()) or 1.0
@@ -71,7 +77,8 @@ class Draws(Fitted):
                 found = drawn(rows[:, active].double() - 0.5)
                 return found if self.game.noisy else _as_seen(found, rows, coalitions, y, active)
 
-            parts = self._mean_over(_DrawnGames(self.cached.n, games), walks)
+            up = self.goes_up(values[0], values[self.cached.n]).any()
+            parts = self._mean_over(_DrawnGames(self.cached.n, games), walks, bool(up))
         parts = {name: unit * part for name, part in parts.items()}
         return parts | {name: low + parts[name] for name in ("output", "baseline_output")}
 
@@ -88,14 +95,19 @@ class Draws(Fitted):
             "baseline_output": middle - own.sum() / 2,
         }
 
-    def _mean_over(self, games: Game, walks: int) -> Parts:
-        n, per_walk = games.n_features, self.cost(games.n_features, self.settings)[1]
+    def _mean_over(self, games: Game, walks: int, up: bool) -> Parts:
+        n, per_walk = games.n_features, self.cost()[1]
         caution = _CAUTION * walks**_CAUTION_POWER
         walks = min(_MORE_WALKS * walks, _MOST_COALITIONS // per_walk // 2 * 2)
-        settings = Settings(rule=self.settings.rule, pairs=self.settings.pairs, n_samples=walks)
+        settings = Settings(
+            rule=self.settings.rule,
+            pairs=self.settings.pairs,
+            n_samples=walks,
+            direction="up" if up else "down",
+        )
         kind = Exact if 2**n <= walks * per_walk else Difference
         with closing(CachedGame(games, Ranks(None), None, 0)) as cached:
-            parts, _ = kind(games, settings).run(cached, self.generator)
+            parts = kind(games, settings).run(cached, self.generator).parts
         means = {name: part.mean(-1) for name, part in parts.items()}
         spread = caution * parts["values"].std(-1)
         return means | {"std_error": spread.hypot(means["std_error"])}

@@ -1,6 +1,5 @@
 """What the estimators share that read their values from a model fitted to the game."""
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -8,18 +7,14 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .._estimator import Estimator, Parts
-from .._exact import Exact
+from .._estimator import Estimate, Estimator, Parts
 from .._sampling import error_share, warn_of_missed_tolerance
-from .._settings import Settings
 from ..runtime import CachedGame
 from ..walks import Difference
 from ._process import Plane
 
 # A fit takes memory in the square of its coalitions, and time in the cube.
 LARGEST_FIT = 4096
-# Each example and output has a fit of its own, so with many the fits take longer than the model.
-_MOST_GAMES = 16
 # Beside the walks that follow it, a fit counts for this many times its evaluations.
 _WORTH = 4
 _FIRST_STAGE, _FEWEST_WALKS_AFTER = 4, 4
@@ -45,77 +40,55 @@ class Noise:
 class Fitted(Estimator):
     """Spends the evaluations of `n_samples` walks on one fit, and what it cannot hold on walks."""
 
-    least_fitted_walks: ClassVar[int]
+    fit = "own"
     most_features: ClassVar[int]
 
     @abstractmethod
-    def design(self, count: int) -> Tensor | None:
-        """The coalitions on the CPU, or None if the game turns out not to suit a fit."""
+    def design(self, count: int) -> Tensor:
+        """The coalitions on the CPU. It raises `Unfit` if the game turns out not to suit."""
 
     @abstractmethod
     def solve(self, coalitions: Tensor, values: Tensor, noise: Noise, walks: int) -> Parts:
         """The results of one game, on the CPU and without the last dimension."""
 
-    @classmethod
-    def cost(cls, n: int, settings: Settings) -> tuple[int, int]:
-        return Difference.cost(n, settings)
+    def cost(self) -> tuple[int, int]:
+        return Difference(self.game, self.settings).cost()
 
-    def evaluations(self, walks: int, *, noisy: bool) -> int:
+    def evaluations(self, walks: int | None = None, *, noisy: bool = False) -> int:
         # Only the walks that follow the fit would evaluate their shared coalitions again.
-        return super().evaluations(walks, noisy=noisy and walks > self._fitted_walks())
+        return super().evaluations(walks, noisy=noisy and self.walks > self._fitted_walks())
 
-    def volunteers(self) -> bool:
-        return False
-
-    def in_place_of_walks(self) -> Estimator | None:
-        settings = self.settings
-        is_plain = settings.sampler == "latin" and not self.game.noisy
-        is_few = math.prod(self.game.shape) <= _MOST_GAMES
-        return self if is_plain and is_few and self._can_fit() else None
-
-    def when_named(self) -> Estimator:
-        budget = self.evaluations(self.settings.n_samples, noisy=False)
-        if 2**self.game.n_features <= budget and self.game.n_features <= self.most_features:
-            exact = Exact(self.game, self.settings)
-            return exact if exact.suits() or not self._can_fit() else self
-        return self if self._can_fit() else Difference(self.game, self.settings)
-
-    def _can_fit(self) -> bool:
-        return (
-            2 < self.game.n_features <= self.most_features
-            and self._fitted_walks() >= self.least_fitted_walks
-            and self.game.holds_every_feature
-        )
+    def obstacle(self) -> str | None:
+        return fit_obstacle(self, self._fitted_walks(), self.most_features)
 
     def _fitted_walks(self) -> int:
         n = self.game.n_features
-        once, per_walk = self.cost(n, self.settings)
-        return min(self.settings.n_samples, -((once - min(LARGEST_FIT, 2**n)) // max(per_walk, 1)))
+        once, per_walk = self.cost()
+        return min(self.walks, -((once - min(LARGEST_FIT, 2**n)) // max(per_walk, 1)))
 
-    def run(self, cached: CachedGame, generator: torch.Generator) -> tuple[Parts, int]:
+    def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
         self.cached, self.generator = cached, generator
         most, tolerance = self._fitted_walks(), self.settings.tolerance
         with torch.device("cpu"):
-            coalitions = self.design(self.evaluations(most, noisy=False))
-        if coalitions is None:
-            self.name = Difference.name
-            return Difference(self.game, self.settings).run(cached, generator)
+            coalitions = self.design(self.evaluations(most))
         walks = min(_FIRST_STAGE, most) if tolerance else most
         while True:
-            parts = self._fit(coalitions[: self.evaluations(walks, noisy=False)], walks)
+            parts = self._fit(coalitions[: self.evaluations(walks)], walks)
+            freedom = min(len(coalitions), self.evaluations(walks)) // 2
             share = error_share(parts["std_error"], parts["values"], self.game.shape[0])
             if tolerance and share <= tolerance:
-                return parts, walks
+                return Estimate(parts, walks, freedom)
             if walks == most:
                 break
             walks = min(2 * walks, most)
-        if (left := self.settings.n_samples - walks) >= _FEWEST_WALKS_AFTER:
+        if (left := self.walks - walks) >= _FEWEST_WALKS_AFTER:
             rest = Difference(self.game, replace(self.settings, n_samples=left))
-            more, walked = rest.run(cached, generator)
-            return _blend(parts, more, walked / (walked + _WORTH * walks)), walks + walked
+            more, walked, *_ = rest.run(cached, generator)
+            blend = _blend(parts, more, walked / (walked + _WORTH * walks))
+            return Estimate(blend, walks + walked, freedom)
         if tolerance:
             warn_of_missed_tolerance(tolerance, walks, share)
-        return parts, walks
+        return Estimate(parts, walks, freedom)
 
     def evaluate(self, coalitions: Tensor) -> Tensor:
         """v, of shape (K, G), on the CPU and in float64."""
@@ -148,6 +121,16 @@ class Fitted(Estimator):
             .to(self.cached.device)
             for name in results[0]
         }
+
+
+def fit_obstacle(estimator: Estimator, walks: int, most_features: int) -> str | None:
+    if not 2 < estimator.game.n_features <= most_features:
+        return f"{estimator.name} takes from 3 to {most_features} features"
+    if walks < estimator.least_walks:
+        return f"{estimator.name} needs the evaluations of at least {estimator.least_walks} walks"
+    if not estimator.game.holds_every_feature:
+        return f"{estimator.name} needs every id of feature_mask in every example"
+    return None
 
 
 def _blend(fitted: Parts, walked: Parts, share: float) -> Parts:

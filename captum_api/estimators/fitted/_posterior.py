@@ -15,11 +15,11 @@ _CAUTION = 1.3
 
 class Posterior(Fitted):
     name, least_walks = "posterior", 4
-    least_fitted_walks, most_features = 4, 256
+    most_features = 256
 
     @classmethod
     def refusal(cls, settings: Settings) -> str | None:
-        if settings.stride == 1 and settings.needs_interactions:
+        if not settings.is_coarse and settings.needs_interactions:
             return (
                 "The posterior estimator gives Shapley values without pairs. For API or pairs, "
                 "pass estimator='surrogate'."

@@ -17,13 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._estimator import Estimator
-from .._exact import Exact
+from ...game import Game
 from .._sampling import Sampler, unit_of
 from .._settings import Settings
 from ..walks import Difference
-from ._draws import Draws
-from ._fitted import LARGEST_FIT
+from ._fitted import LARGEST_FIT, fit_obstacle
 
 # The largest fit must have several coalitions for each feature.
 MOST_FEATURES = 512
@@ -42,43 +40,26 @@ class Design:
 
 
 class Surrogate(Sampler):
-    """Runs rounds that cost as much, on average, as a number of walks by differences.
+    """Runs rounds that cost as much, on average, as a number of walks by differences."""
 
-    API and pairs are not linear in the game, so for them it hands over to `Draws`.
-    """
+    name, fit, least_walks = "surrogate", "shared", 4
 
-    name, least_walks = "surrogate", 4
+    def __init__(self, game: Game, settings: Settings) -> None:
+        super().__init__(game, settings)
+        self.largest_round = LARGEST_FIT // game.n_features
 
     @classmethod
-    def cost(cls, n: int, settings: Settings) -> tuple[int, int]:
-        return Difference.cost(n, settings)
+    def refusal(cls, settings: Settings) -> str | None:
+        return "It shows no pairs." if settings.needs_interactions else super().refusal(settings)
 
-    def volunteers(self) -> bool:
-        return False
+    def obstacle(self) -> str | None:
+        return fit_obstacle(self, self.walks, MOST_FEATURES)
 
-    def in_place_of_walks(self) -> Estimator | None:
-        if self.settings.needs_interactions:
-            return Draws(self.game, self.settings).in_place_of_walks()
-        return None
+    def cost(self) -> tuple[int, int]:
+        return Difference(self.game, self.settings).cost()
 
-    def when_named(self) -> Estimator:
-        if self.settings.needs_interactions:
-            return Draws(self.game, self.settings).when_named()
-        n, walks = self.game.n_features, self.settings.n_samples
-        if 2**n <= self.evaluations(walks, noisy=False):
-            return Exact(self.game, self.settings)
-        if n > MOST_FEATURES or walks < self.least_walks:
-            raise ValueError(
-                f"The surrogate estimator takes up to {MOST_FEATURES} features and n_samples of at "
-                f"least {self.least_walks}, not {n:,} and {walks}. Pass estimator='difference'."
-            )
-        if not self.game.holds_every_feature:
-            raise ValueError(
-                "The surrogate estimator needs every id of feature_mask in every example. Pass "
-                "estimator='difference', or explain the examples one by one."
-            )
-        self.largest_round = LARGEST_FIT // n
-        return self
+    def freedom(self, walks: int) -> float:
+        return self.evaluations(walks) // 2
 
     def run_round(self, walks: int) -> Tensor:
         """The round's estimate counts once for each walk."""

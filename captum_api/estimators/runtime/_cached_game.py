@@ -82,6 +82,9 @@ class CachedGame:
             self._bar.total = max(coalitions, self._served)
             self._bar.refresh()
 
+    def expect_more(self, coalitions: int) -> None:
+        self.expect(self._served + coalitions)
+
     def close(self) -> None:
         if self._bar is not None:
             self.expect(0)

@@ -54,7 +54,8 @@ def with_evidence(
                 cached.table()
             cached.evaluations += explanation.n_evaluations
             evidence = find_evidence(game, cached, parts, settings)
-        return replace(explanation, evidence=evidence, n_evaluations=cached.evaluations)
+        run = replace(explanation.run, n_evaluations=cached.evaluations)
+        return replace(explanation, evidence=evidence, run=run)
 
     found = search()
     return search() if ranks.must_start_again(game) else found

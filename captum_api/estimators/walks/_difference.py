@@ -3,16 +3,17 @@
 import torch
 from torch import Tensor
 
-from .._settings import Settings
 from ._walks import Anchors, Walks
 
 
 class Difference(Walks):
     name = "difference"
 
-    @classmethod
-    def cost(cls, n: int, settings: Settings) -> tuple[int, int]:
-        return (n + 2, max(n * (n - 1) // 2 - 1, 0)) if settings.needs_interactions else (2, n - 1)
+    def cost(self) -> tuple[int, int]:
+        n = self.game.n_features
+        if self.settings.needs_interactions:
+            return n + 2, max(n * (n - 1) // 2 - 1, 0)
+        return 2, n - 1
 
     def anchors(self) -> Anchors:
         if not self.settings.needs_interactions:

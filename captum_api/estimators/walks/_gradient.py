@@ -6,41 +6,33 @@ import warnings
 import torch
 from torch import Tensor
 
+from .._estimator import Estimate
 from .._settings import Settings
-from ._difference import Difference
+from ..runtime import CachedGame
 from ._walks import Anchors, Walks
 
-# `auto` takes the gradient only where forward differences would be slow.
-_FEW_FEATURES, _SMALL_EXAMPLE = 10, 256
+_WHAT_IT_IS = (
+    "These values are the paper's estimate from slopes. They are biased, in size and in order, and "
+    "their intervals leave the bias out."
+)
 
 
 class Gradient(Walks):
-    name, first_choice = "gradient", True
+    name = "gradient"
 
     @classmethod
     def refusal(cls, settings: Settings) -> None:
         """It follows every option."""
 
-    @classmethod
-    def cost(cls, n: int, settings: Settings) -> tuple[int, int]:
-        return n + 2, math.ceil(n / settings.stride) - 1
+    def cost(self) -> tuple[int, int]:
+        return self.game.n_features + 2, math.ceil(self.game.n_features / self.stride) - 1
 
-    def volunteers(self) -> bool:
-        is_large = self.game.n_features > _FEW_FEATURES and self.game.example_size > _SMALL_EXAMPLE
-        settings = self.settings
-        # Slopes can miss a pair altogether, so they serve only where differences cost too much.
-        walks = Difference(self.game, settings).evaluations(settings.n_samples, noisy=False)
-        is_needless = (
-            settings.pairs and min(walks, 2**self.game.n_features) <= settings.max_evaluations
-        )
-        return settings.stride > 1 or (is_large and self.rule.clips and not is_needless)
-
-    def suits(self) -> bool:
-        return self.game.has_useful_slopes
+    def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
+        return super().run(cached, generator)._replace(note=_WHAT_IT_IS)
 
     def check(self) -> None:
         self.game.require_slopes()
-        game, stride = self.game, self.settings.stride
+        game, stride = self.game, self.stride
         if stride >= game.n_features > 1:
             _warn(
                 f"With stride={stride} all {game.n_features} features join at once, so no "
@@ -56,12 +48,6 @@ class Gradient(Walks):
             _warn(
                 "Pairs from the gradient estimator can miss an interaction altogether. For true "
                 "pairs pass estimator='difference', with fewer features or walks."
-            )
-        if game.half_precision and self.rule.clips:
-            _warn(
-                "The model runs in float16 or bfloat16, which is too coarse for each feature's "
-                "contribution alone, so API can be far off. Use float32: call model.float(), or "
-                "load it with dtype=torch.float32."
             )
 
     def savings(self) -> list[str]:

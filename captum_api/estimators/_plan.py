@@ -1,0 +1,262 @@
+"""The one place that chooses what runs, and that keeps the budget."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from .._base import check_choice
+from ..game import Game, Subgame
+from ._estimator import Estimator
+from ._exact import Exact, ExactByClasses
+from ._flips import Flips
+from ._settings import Settings
+from .fitted import Draws, Posterior, Surrogate
+from .search import most_screen_evaluations
+from .walks import Difference, Gradient
+
+Kind = type[Estimator]
+
+# Of those that suit equally, the earlier runs.
+ESTIMATORS: list[Kind] = [
+    *(ExactByClasses, Exact),
+    *(Draws, Posterior, Surrogate),
+    *(Difference, Flips, Gradient),
+]
+_OPEN = ("auto", "best")
+# An example of more elements is taken for a slow model's, such as a photograph.
+_SMALL_EXAMPLE = 256
+# Up to here a walk costs no more than four samples of flips, and has less error than they have.
+_MOST_IN_PAIRS = 24
+# With a fit for each of more examples and outputs, the fits take longer than the model.
+_MOST_OWN_FITS = 16
+
+
+@dataclass(frozen=True)
+class Step:
+    """An estimator, with every option filled in, and the most coalitions that it evaluates."""
+
+    kind: Kind
+    settings: Settings
+    evaluations: int
+
+    @property
+    def walks(self) -> int:
+        return self.settings.n_samples or 0
+
+    def within(self, game: Game, evaluations: int) -> "Step | None":
+        """With as many of its walks as that many evaluations buy, or None if they buy none."""
+        estimator = self.kind(game, self.settings)
+        once = estimator.evaluations(0, noisy=game.noisy)
+        per_walk = max(estimator.evaluations(1, noisy=game.noisy) - once, 1)
+        walks = min(self.walks, (evaluations - once) // per_walk)
+        return _step(self.kind, game, self.settings, walks, game.noisy) if walks > 0 else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What will run on a game. The searches for evidence and backups get what it leaves.
+
+    Attributes:
+        screen: How many features a screen keeps for the other steps, or None for no screen.
+        screen_evaluations: The most that the screen evaluates.
+        values: What gives the values.
+        fallback: What runs in its place, on the rest of the budget, if a fit fails its check.
+        shapley: What adds Shapley values after coarse walks, which give none.
+        note: Why another estimator runs than the one that was named.
+    """
+
+    screen: int | None = None
+    screen_evaluations: int = 0
+    values: Step
+    fallback: Step | None = None
+    shapley: Step | None = None
+    note: str | None = None
+
+    @property
+    def evaluations(self) -> int:
+        added = self.shapley.evaluations if self.shapley else 0
+        return self.screen_evaluations + self.values.evaluations + added
+
+    @property
+    def is_exact(self) -> bool:
+        return issubclass(self.values.kind, Exact)
+
+    @property
+    def is_plain_mean(self) -> bool:
+        """Whether it only averages along fixed walks, so that games may be averaged afterwards."""
+        settings = self.values.settings
+        is_linear = not settings.needs_interactions and not settings.tolerance
+        return is_linear and self.values.kind is Difference
+
+
+def eligible(settings: Settings) -> list[Kind]:
+    """The estimators that can follow the options. It refuses a named one that cannot."""
+    names = dict.fromkeys(kind.name for kind in ESTIMATORS)
+    check_choice("estimator", settings.estimator, (*_OPEN, *names))
+    kinds = [kind for kind in ESTIMATORS if settings.estimator in (kind.name, *_OPEN)]
+    if able := [kind for kind in kinds if not kind.refusal(settings)]:
+        return able
+    raise ValueError(kinds[-1].refusal(settings))
+
+
+def make_plan(game: Game, settings: Settings) -> Plan:
+    """It rests on sizes and on the model's first outputs, and never on a clock."""
+    # First by sizes alone, so that a hopeless request is refused before the model is called.
+    _check_budget(game, settings, _plan(game, settings, is_probed=False))
+    plan = _plan(game, settings, is_probed=True)
+    _check_precision(game, settings)
+    _check_budget(game, settings, plan)
+    plan.values.kind(game, plan.values.settings).check()
+    return plan
+
+
+def _plan(game: Game, settings: Settings, is_probed: bool) -> Plan:
+    if (keep := _screen(game.n_features, settings)) is not None:
+        spent = most_screen_evaluations(game.n_features)
+        left = max(settings.max_evaluations - spent, 1)
+        rest = replace(settings, screen=None, max_evaluations=left)
+        inner = _unscreened(Subgame(game, torch.arange(keep)), rest, is_probed)
+        return replace(inner, screen=keep, screen_evaluations=spent)
+    return _unscreened(game, settings, is_probed)
+
+
+def _screen(n: int, settings: Settings) -> int | None:
+    keep = settings.screen
+    if keep is None and settings.preferences.screen and settings.estimator != Exact.name:
+        most, keep = settings.preferences.screen
+        return keep if n > most else None
+    return keep if keep is not None and keep < n else None
+
+
+def _unscreened(game: Game, settings: Settings, is_probed: bool) -> Plan:
+    noisy, kinds = is_probed and game.noisy, eligible(settings)
+
+    def step(kind: Kind, own: Settings = settings) -> Step:
+        return _step(kind, game, own, _walks(kind, game, own), noisy)
+
+    def obstacle(one: Step) -> str | None:
+        return one.kind(game, one.settings).obstacle()
+
+    if settings.asks_for_slopes:
+        stride = settings.stride or (1 if settings.pairs else settings.preferences.stride)
+        slopes = step(Gradient, replace(settings, stride=stride))
+        return Plan(values=slopes, shapley=_added_shapley(game, slopes.settings, is_probed))
+
+    is_open, walks = settings.estimator in _OPEN, step(Difference)
+    tables = [kind for kind in ESTIMATORS if issubclass(kind, Exact) and not kind.refusal(settings)]
+    table = min((one for one in map(step, tables) if not obstacle(one)), key=_price)
+    if settings.estimator == Exact.name:
+        return Plan(values=table)
+    if not is_open and not kinds[0].fit:
+        return Plan(values=step(kinds[0]))
+
+    fits = [step(kind) for kind in kinds if kind.fit]
+    if is_open:
+        fits = [one for one in fits if not noisy and _is_worth_it(game, one, is_probed)]
+    sampled = next((one for one in fits if not obstacle(one)), walks)
+    if is_open and settings.needs_interactions and _must_be_linear(game, sampled):
+        sampled = min(sampled, step(Flips), key=lambda one: _price(one) / one.walks)
+    cheap = max(
+        _price(walks if sampled.kind.fit else sampled), is_open * settings.preferences.exact
+    )
+    if not noisy and _price(table) <= cheap and _is_affordable(game, table):
+        return Plan(values=table)
+    if sampled.kind.fit:
+        return Plan(values=sampled, fallback=walks)
+    why = None if is_open else f"Walks ran, since {obstacle(fits[0])}."
+    return Plan(values=sampled, note=why)
+
+
+def _is_worth_it(game: Game, fit: Step, is_probed: bool) -> bool:
+    """Whether the model is slow beside this fit. Under "best" the user says that it is."""
+    settings = fit.settings
+    dearest = "own" if settings.estimator == "best" else settings.preferences.fit
+    if fit.kind.fit != dearest or settings.sampler != "latin":
+        return False
+    return dearest == "shared" or not is_probed or math.prod(game.shape) <= _MOST_OWN_FITS
+
+
+def _must_be_linear(game: Game, in_pairs: Step) -> bool:
+    """Whether meeting every pair costs more than the user or the task would spend."""
+    settings = in_pairs.settings
+    if not _is_affordable(game, in_pairs):
+        return True
+    if settings.pairs or game.n_features <= _MOST_IN_PAIRS:
+        return False
+    if (budget := settings.preferences.evaluations) is None:
+        return game.example_size > _SMALL_EXAMPLE
+    # A fit knows its error after one walk's evaluations, and walks after their fewest.
+    walks = 1 if in_pairs.kind.fit else settings.preferences.walks[0]
+    return walks * Difference(game, settings).cost()[1] > budget
+
+
+def _walks(kind: Kind, game: Game, settings: Settings) -> int:
+    """The user's number, or as many as the task would pay for."""
+    wishes = settings.preferences
+    if settings.n_samples is not None:
+        return settings.n_samples
+    if settings.tolerance is not None:
+        return wishes.walks_with_tolerance
+    if kind is Gradient:
+        return wishes.slope_walks
+    fewest, walks = wishes.samples if kind is Flips else wishes.walks[0], wishes.walks[1]
+    if wishes.evaluations is not None:
+        price = (Flips if kind is Flips else Difference)(game, settings).cost()[1] + 1
+        # Walks come in reversed pairs.
+        walks = max(min(wishes.evaluations // price, walks) // 2 * 2, fewest)
+    if kind.fit and settings.needs_interactions:
+        walks = int(walks * wishes.fit_share)
+    return max(walks, kind.least_walks if kind.name == settings.estimator else 1)
+
+
+def _step(kind: Kind, game: Game, settings: Settings, walks: int, noisy: bool) -> Step:
+    settings = replace(settings, n_samples=walks)
+    return Step(kind, settings, kind(game, settings).evaluations(noisy=noisy))
+
+
+def _added_shapley(game: Game, settings: Settings, is_probed: bool) -> Step | None:
+    if not (settings.is_coarse and settings.shapley_samples):
+        return None
+    plain: dict[str, Any] = {"stride": None, "tolerance": None, "rule": "shapley"}
+    own = replace(settings, **plain, estimator="best", n_samples=settings.shapley_samples)
+    return _unscreened(game, own, is_probed).values
+
+
+def _price(step: Step) -> int:
+    return step.evaluations
+
+
+def _is_affordable(game: Game, step: Step) -> bool:
+    return min(step.evaluations, game.n_classes or math.inf) <= step.settings.max_evaluations
+
+
+def _check_precision(game: Game, settings: Settings) -> None:
+    """Clipping and checks would take noise, or coarse rounding, for an effect."""
+    asked = {"API": settings.needs_interactions, "evidence": settings.evidence}
+    wanted = [name for name, is_on in (asked | {"backups": settings.backups}).items() if is_on]
+    if wanted and game.noisy:
+        raise ValueError(
+            f"The model gives different outputs for the same input, and {wanted[0]} would take "
+            "that noise for an effect. Call model.eval(). If the model is random on purpose, fix "
+            "its seed inside the function that you pass, with perturbations_per_eval=1."
+        )
+    if settings.needs_interactions and game.half_precision:
+        raise ValueError(
+            "The model runs in 16 bits and cannot be made to compute in float32, so API would take "
+            "its rounding for an effect. Pass model.float(), or load it in float32."
+        )
+
+
+def _check_budget(game: Game, settings: Settings, plan: Plan) -> None:
+    count, estimator = plan.evaluations, plan.values.kind(game, plan.values.settings)
+    if min(count, game.n_classes or math.inf) > settings.max_evaluations:
+        written = f"{count:,}" if count < 10**18 else f"about 10^{math.log10(count):.0f}"
+        remedies = [game.fewer_features, *estimator.savings(), "or raise max_evaluations"]
+        raise ValueError(
+            f"{'The screen and the' if plan.screen else 'The'} {estimator.name} estimator "
+            f"{'need' if plan.screen else 'needs'} {written} evaluations for {game.n_features:,} "
+            f"features, and max_evaluations is {settings.max_evaluations:,}. You can "
+            f"{'; '.join(remedies)}."
+        )

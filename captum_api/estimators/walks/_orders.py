@@ -1,0 +1,65 @@
+"""The orders in which the features arrive, and the error of a mean over them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..._base import widest_float
+
+
+@dataclass(frozen=True)
+class Round:
+    """Walks that were drawn together. Different rounds are independent.
+
+    Attributes:
+        ranks: Each feature's position in each walk, of shape (k, n).
+        pairs_by_stratum: For a Latin design, each feature's reversed pairs in the order of its
+            arrival times, of shape (k // 2, n). Walks 2p and 2p + 1 are pair p.
+    """
+
+    ranks: Tensor
+    pairs_by_stratum: Tensor | None = None
+
+    def variance_of_sum(self, results: Tensor) -> Tensor:
+        """The variance of the sum of the walks' results (k, n, G). One walk gives NaN."""
+        k = len(results)
+        per_walk = results.var(0) if k > 1 else torch.full_like(results[0], torch.nan)
+        if self.pairs_by_stratum is None or k < 4:
+            return k * per_walk
+        # Pairs from neighbouring strata differ by little but their noise.
+        m = k // 2
+        sums = results[0 : 2 * m : 2] + results[1 : 2 * m : 2]
+        neighbours = sums.gather(0, self.pairs_by_stratum[..., None].expand_as(sums))
+        per_pair = neighbours.diff(dim=0).square().mean(0) / 2
+        return m * per_pair + (k % 2) * per_walk
+
+
+def draw_round(
+    sampler: str, k: int, n: int, generator: torch.Generator, device: torch.device
+) -> Round:
+    """Draws on the CPU, so that a seed gives the same walks on every device."""
+
+    def uniform(rows: int) -> Tensor:
+        drawn = torch.rand(rows, n, generator=generator, dtype=torch.float64, device="cpu")
+        return drawn.to(widest_float(device)).to(device)
+
+    if sampler == "iid":
+        return Round(inverse(uniform(k).argsort(1)))
+    # A feature arrives at the times u and 1 − u in a pair of walks, and once in each k-th of
+    # (0, 1) overall. With k odd, the last walk holds all the middle times, in a random order.
+    m = k // 2
+    deal, offset, coin, middle = uniform(3 * m + k % 2).split([m, m, m, k % 2])
+    pairs_by_stratum = deal.argsort(0)
+    early = (pairs_by_stratum.argsort(0) + offset) / k
+    first = inverse(torch.where(coin < 0.5, early, 1 - early).argsort(1))
+    paired = torch.stack([first, n - 1 - first], 1).flatten(0, 1)
+    return Round(torch.cat([paired, middle.argsort(1)]), pairs_by_stratum)
+
+
+def inverse(permutations: Tensor) -> Tensor:
+    """Turns orders of arrival (k, n) into ranks, and ranks into orders."""
+    positions = torch.arange(permutations.shape[1], device=permutations.device)
+    return torch.empty_like(permutations).scatter_(
+        1, permutations, positions.expand_as(permutations)
+    )

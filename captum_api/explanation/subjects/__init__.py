@@ -1,0 +1,8 @@
+"""What an explanation can be about. A new task adds a file here."""
+
+from ._answer import Answer
+from ._outcome import Outcome
+from ._photograph import Photograph
+from ._subject import Subject
+from ._table import Table
+from ._text import Text
