@@ -2,8 +2,18 @@
 
 import argparse
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+FORWARD_ESTIMATORS = ("exact", "difference", "flips", "surrogate", "posterior")
+
+
+class _Choice(argparse.Action):
+    """Stores None for auto, so that a job's settings are the same with and without the flag."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: Any = None) -> None:
+        setattr(namespace, self.dest, None if value == "auto" else value)
 
 
 def positive_int(text: str) -> int:
@@ -28,6 +38,12 @@ def share(text: str) -> float:
     return value
 
 
+def given_options(args: argparse.Namespace, *own: str) -> dict[str, Any]:
+    """The options that every task takes, and the task's `own`, where they are not None."""
+    shared = ("direction", "evidence", "backups", "estimator", "n_samples", "tolerance", "seed")
+    return {name: value for name in (*own, *shared) if (value := getattr(args, name)) is not None}
+
+
 def add_out(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="the folder for the results"
@@ -36,7 +52,7 @@ def add_out(parser: argparse.ArgumentParser) -> None:
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:
     """Add ``--n-samples`` and ``--tolerance``, which are None unless given, and ``--seed``."""
-    parser.add_argument("--n-samples", type=positive_int, metavar="K", help="the number of walks")
+    parser.add_argument("--n-samples", type=positive_int, metavar="K", help="walks, or samples")
     parser.add_argument(
         "--tolerance",
         type=positive_float,
@@ -50,6 +66,7 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
 def add_outputs(parser: Any) -> None:
     parser.add_argument(
         "--outputs",
+        action=_Choice,
         choices=("auto", "logits", "probabilities", "scores"),
         help="what the model returns; scores, as from a regression, have no probability; "
         "default: auto",
@@ -65,6 +82,38 @@ def add_evidence(parser: Any) -> None:
         metavar="SHARE",
         help="find features that are enough for this share of the output's change (0.8), and "
         "features without which it is lost",
+    )
+
+
+def add_backups(parser: Any) -> None:
+    parser.add_argument(
+        "--backups",
+        type=share,
+        nargs="?",
+        const=0.1,
+        metavar="SHARE",
+        help="find features that matter only once others are gone, and then by this share of the "
+        "output's change (0.1)",
+    )
+
+
+def add_direction(parser: Any) -> None:
+    parser.add_argument(
+        "--direction",
+        action=_Choice,
+        choices=("auto", "up", "down"),
+        help="whether API shows why the output is high (up) or low (down); default: auto, the side "
+        "to which it moved from the baseline's",
+    )
+
+
+def add_estimator(parser: Any, names: Sequence[str] = (*FORWARD_ESTIMATORS, "gradient")) -> None:
+    slopes = "; gradient is the paper's quick, biased estimate from slopes" * ("gradient" in names)
+    parser.add_argument(
+        "--estimator",
+        action=_Choice,
+        choices=("auto", *names),
+        help=f"default: auto, the best that uses forward passes{slopes}",
     )
 
 

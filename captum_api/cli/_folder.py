@@ -60,12 +60,9 @@ class Folder:
             for file, content in files.items():
                 _save(stage / file, content)
             mark = {"format_version": FORMAT_VERSION, "written_by": PROGRAM}
-            digests = (
-                {"files": {file: fingerprint(stage / file) for file in files}} if files else {}
-            )
-            _save(
-                stage / name, json.dumps(mark | record | digests, indent=1, allow_nan=False) + "\n"
-            )
+            digests = {"files": {file: fingerprint(stage / file) for file in files}}
+            text = json.dumps(mark | record | digests, indent=1, allow_nan=False)
+            _save(stage / name, text + "\n")
             self._check_free([name, *files])
             self.take(stage, own_files(self.path, RESULT_RECORDS if name == RECORD else [name]))
 
@@ -107,6 +104,11 @@ def read_record(path: Path) -> dict[str, Any] | None:
     return record if record.get("written_by") == PROGRAM else upgrade_record(path, record)
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    """The record of a finished result, without its long list of features."""
+    return (read_record(folder / RECORD) or {}) | {"features": None}
+
+
 def own_files(folder: Path, records: Iterable[str] = (*RESULT_RECORDS, *JOB_RECORDS)) -> set[str]:
     """Those of the records that a command wrote, and their unchanged files. A link is neither."""
     own = set()
@@ -118,12 +120,11 @@ def own_files(folder: Path, records: Iterable[str] = (*RESULT_RECORDS, *JOB_RECO
     return {name for name in own if not (folder / name).is_symlink()}
 
 
-def is_own(path: Path) -> bool:
-    """Whether the file is part of a result, and so no input of a later command."""
-    if path.parent.match(RESULT_FOLDERS) and read_record(path.parent.with_name("job.json")):
-        return True
-    records = {name: read_record(path.with_name(name)) for name in (*RESULT_RECORDS, *JOB_RECORDS)}
-    return any(r and path.name in (name, *r.get("files", ())) for name, r in records.items())
+def without_results(files: Collection[Path]) -> list[Path]:
+    """What a command wrote is no input of a later one."""
+    own = {folder: own_files(folder) for folder in {file.parent for file in files}}
+    in_jobs = {f for f in own if f.match(RESULT_FOLDERS) and read_record(f.with_name("job.json"))}
+    return [f for f in files if f.parent not in in_jobs and f.name not in own[f.parent]]
 
 
 def _make_folder(out: Path) -> None:

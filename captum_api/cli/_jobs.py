@@ -19,7 +19,6 @@ from PIL import Image
 
 from ..explanation import Explanation
 from ._folder import (
-    RECORD,
     RESULT_FOLDERS,
     RESULT_RECORDS,
     Folder,
@@ -125,6 +124,7 @@ def _check_same_settings(out: Path, settings: dict[str, Any]) -> None:
         raise ValueError(f"{out} holds results, but no {SETTINGS}; pass another --out.")
     old, new = job["settings"], json.loads(json.dumps(settings))
     old["commit"] = old.get("commit") or new.get("commit")  # It is not always known.
+    old |= {key: value for key, value in job.get("implied", {}).items() if new.get(key) == value}
     changes = [
         f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
         for key in sorted(old | new)
@@ -137,10 +137,21 @@ def _check_same_settings(out: Path, settings: dict[str, Any]) -> None:
         )
 
 
+def _listed_files(folder: Path) -> set[str]:
+    records = filter(None, (read_record(folder / name) for name in RESULT_RECORDS))
+    return {name for record in records for name in record.get("files", ())}
+
+
 def _is_whole(folder: Path, files: Sequence[str]) -> bool:
-    """The files that the result's own record lists must be readable too."""
-    listed = (read_record(folder / RECORD) or {}).get("files", ())
-    return folder.is_dir() and all(_is_readable(folder / name) for name in {*files, *listed})
+    names = {*files, *_listed_files(folder)}
+    return folder.is_dir() and all(_is_readable(folder / name) for name in names)
+
+
+def _check_unedited(folder: Path) -> None:
+    """A file that changed and still opens, such as a picture with notes on it, is the user's."""
+    changed = _listed_files(folder) - own_files(folder, RESULT_RECORDS)
+    if edited := sorted(name for name in changed if _is_readable(folder / name)):
+        raise in_the_way(folder, edited)
 
 
 def _is_readable(path: Path) -> bool:
@@ -169,6 +180,7 @@ def _work_through(
         try:
             if item.error:
                 raise item.error
+            _check_unedited(folder)
             line = work(item.value, Folder(stage))
             if folder.exists():  # It is damaged or outdated. What the user put there stays.
                 Folder(folder).take(stage, {*files, *own_files(folder, RESULT_RECORDS)})
@@ -179,7 +191,7 @@ def _work_through(
             report("failed", f"{item.name}: {why}")
             if isinstance(item.value, Path):
                 why = why.replace(str(item.value), item.label)
-            failures[item.label] = printable(why.replace(f"{out / PARTIAL}", PARTIAL))
+            failures[item.label] = printable(why.replace(f"{out}{os.sep}", ""))
         else:
             print(printable(f"{item.name}: {line}"), flush=True)
     return failures

@@ -1,9 +1,11 @@
 """All that the commands know of what the two releases called 0.1.0 wrote.
 
 Their records did not name the program or list their files, so both are known by their contents.
+Their API was always "up", and came from slopes where the features were many.
 """
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -51,6 +53,19 @@ def upgrade_record(path: Path, record: dict[str, Any]) -> dict[str, Any] | None:
     return record
 
 
+def api_titles(records: Sequence[dict[str, Any]]) -> list[str]:
+    """A title for each of a job's results. Two with different titles cannot be ranked together."""
+    any_down = any((r.get("rule"), r.get("direction")) == ("api", -1) for r in records)
+
+    def title(record: dict[str, Any]) -> str:
+        would_be_down = "direction" not in record and record["output"] < record["baseline_output"]
+        marks = ["gradient"] * (record["estimator"] == "gradient")
+        marks += ["up"] * (any_down and would_be_down)
+        return f"API ({', '.join(marks)})" if marks else "API"
+
+    return list(map(title, records))
+
+
 def _is_marked(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         start = file.read(8)
@@ -67,16 +82,15 @@ def _upgrade_job(record: dict[str, Any]) -> dict[str, Any] | None:
     if "@" in settings.get("model", ""):  # A Hub model's name had its commit attached, or None.
         settings["model"], _, commit = settings["model"].rpartition("@")
         settings.setdefault("commit", None if commit == "None" else commit)
-    return record
+    # Naming what were the defaults finishes the job with the maps that it began with.
+    return record | {"implied": {"direction": "up", "--direction": "up", "--estimator": "gradient"}}
 
 
 def _predicted(path: Path, record: dict[str, Any]) -> dict[str, Any] | None:
     """The first release kept only the class that it explained, which --target may have chosen."""
     with suppress(OSError, ValueError, KeyError):
-        if (
-            json.loads((path.parent.parent / "job.json").read_bytes())["settings"]["--target"]
-            is None
-        ):
+        job = json.loads(path.parent.with_name("job.json").read_bytes())
+        if job["settings"]["--target"] is None:
             name = record["target_name"].partition(" against ")[0]
             return {"index": record["target"], "name": name, "probability": record["probability"]}
     return None

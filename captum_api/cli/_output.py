@@ -1,10 +1,13 @@
 """What the commands' JSON records and printed summaries share."""
 
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
-from ..explanation import Explanation, evidence_fields
+from ..explanation import Explanation, backup_lines, entry_at, evidence_fields, evidence_lines
+
+RUN_FIELDS = ("rule", "estimator", "n_samples", "n_evaluations", "note")
 
 
 def json_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -15,15 +18,40 @@ def json_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
 def feature_table(explanation: Explanation) -> pd.DataFrame:
     """A row for each feature of one example, with the margin of its 95% interval."""
     table = explanation.to_frame().drop(columns="example")
+    table["leave_one_out"] = table.get("leave_one_out")
     return table.assign(margin=explanation.margin.flatten().tolist())
 
 
 def json_summary(explanation: Explanation) -> dict[str, Any]:
     """What one example's JSON says of the class and of the run."""
-    kept = ("target", "target_name", "probability", "estimator", "n_samples", "n_evaluations")
+    kept = ("target", "target_name", "probability", *RUN_FIELDS)
     ends = {name: float(getattr(explanation, name)) for name in ("output", "baseline_output")}
-    evidence = {"evidence": evidence_fields(explanation)}
-    return {name: getattr(explanation, name) for name in kept} | ends | evidence
+    return {name: getattr(explanation, name) for name in kept} | ends | json_findings(explanation)
+
+
+def json_findings(explanation: Explanation, index: tuple[int, ...] = (0,)) -> dict[str, Any]:
+    """The side, the evidence and the backups of an example, or of an example's output."""
+    sides, backups = explanation.direction, entry_at(explanation.backups, index)
+    return {
+        "direction": None if sides is None else int(sides[index]),
+        "evidence": evidence_fields(explanation, index),
+        "backups": backups and list(map(asdict, backups)),
+        "backup_groups": entry_at(explanation.backup_groups, index),
+    }
+
+
+def finding_lines(explanation: Explanation, index: tuple[int, ...] = (0,)) -> list[str]:
+    """What is printed below the values: a side that is not the usual, evidence and backups."""
+    is_down = explanation.rule == "api" and json_findings(explanation, index)["direction"] == -1
+    side = ["API shows what pushes the output down"] * is_down
+    return [*side, *evidence_lines(explanation, index), *backup_lines(explanation, index)]
+
+
+def run_line(explanation: Explanation) -> str:
+    run, unit = explanation.run, "samples" if explanation.estimator == "flips" else "walks"
+    walks = f"{run.n_samples} {unit}, " * bool(run.n_samples and explanation.rule != "class")
+    line = f"{run.estimator} estimator, {walks}{run.n_evaluations:,} evaluations."
+    return f"{line} {run.note}" if run.note else line
 
 
 def certainty(explanation: Explanation) -> str:

@@ -10,6 +10,7 @@ from ._record import Explanation
 from ._run import Run, students_t
 from ._values import entry_at
 from ._views import (
+    backup_lines,
     check_explanation,
     evidence_at,
     evidence_fields,

@@ -36,7 +36,7 @@ def backup_groups(backups: list[Any], depth: int) -> list[Any]:
     return sorted(sorted(group) for group in networkx.connected_components(graph))
 
 
-def backup_lines(backups: list[Backup], alone: list[float], names: list[str]) -> list[str]:
+def backup_sentences(backups: list[Backup], alone: list[float], names: list[str]) -> list[str]:
     """`alone` holds what the output loses without each feature alone."""
 
     def sentence(one: Backup) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import islice, product
 
-from ._backups import backup_lines
+from ._backups import backup_sentences
 from ._values import Values, entry_at
 from .subjects import Subject
 
@@ -50,5 +50,5 @@ def _game_lines(
     if found.evidence is not None:
         lines += entry_at(found.evidence, game).lines(labels)
     if found.backups is not None:
-        lines += backup_lines(entry_at(found.backups, game), alone, labels)
+        lines += backup_sentences(entry_at(found.backups, game), alone, labels)
     return lines

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._base import FIRST, check_count, check_example
+from ._backups import backup_sentences
 from ._evidence import Evidence
 from ._record import Explanation
 from ._values import entry_at
@@ -180,3 +181,10 @@ def evidence_fields(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> 
 def evidence_lines(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> list[str]:
     evidence = evidence_at(explanation, index)
     return [] if evidence is None else evidence.lines(explanation._printable_labels(int(index[0])))
+
+
+def backup_lines(explanation: Explanation, index: tuple[Any, ...] = (0,)) -> list[str]:
+    if explanation.backups is None or explanation.leave_one_out is None:
+        return []
+    alone, names = explanation.leave_one_out[index], explanation._printable_labels(int(index[0]))
+    return backup_sentences(entry_at(explanation.backups, index), alone.tolist(), names)

@@ -59,12 +59,10 @@ def add_parser(subparsers: Any) -> None:
         metavar="N",
         help="the longest that the model's own answer may be; default: 128",
     )
-    add(
-        "--estimator",
-        choices=("exact", "difference", "surrogate"),
-        help="default: the best for the number of sources",
-    )
+    _arguments.add_direction(parser)
     _arguments.add_evidence(parser)
+    _arguments.add_backups(parser)
+    _arguments.add_estimator(parser, _arguments.FORWARD_ESTIMATORS)
     _arguments.add_sampling(parser)
     _arguments.add_device(parser)
     parser.set_defaults(run=f"{__name__}._run")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ...text import unit_spans
-from .._folder import is_own
+from .._folder import without_results
 from .._inputs import Item, files_under, keep_only, read_text, read_texts
 from .._terminal import report
 
@@ -54,7 +54,7 @@ def read_passages(files: list[Path], unit: str) -> dict[tuple[Path, str], str]:
 
 
 def _texts_under(folder: Path, skip: list[Path | None]) -> list[Path]:
-    files = [file for file in files_under(folder, skip) if not is_own(file)]
+    files = without_results(files_under(folder, skip))
     return keep_only(files, _is_text, folder, "plain text in UTF-8")
 
 

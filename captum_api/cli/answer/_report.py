@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ...explanation import Explanation, evidence_fields, evidence_lines
+from ...explanation import Explanation
 from ...visualization import answer_html, source_names, source_sections
 from .._folder import RECORD, Folder
-from .._output import feature_table, json_rows
+from .._output import RUN_FIELDS, feature_table, finding_lines, json_findings, json_rows, run_line
 from .._terminal import printable
 
 FILES = ("explanation.safetensors", "explanation.html", RECORD)
@@ -14,10 +14,7 @@ _WIDTH = 100
 
 def write_result(explanation: Explanation, folder: Folder, warnings: list[str]) -> None:
     e = explanation
-    assert e.texts and e.roles and e.copies and e.leave_one_out is not None
     frame = feature_table(e).drop(columns="feature").rename(columns={"feature_id": "source"})
-    frame["leave_one_out"] = e.leave_one_out.flatten().numpy()
-    frame["role"] = [role for roles in e.roles for role in roles]
     hidden = set(e.screened_out or [])
     spans = [
         {
@@ -27,7 +24,7 @@ def write_result(explanation: Explanation, folder: Folder, warnings: list[str]) 
             "output": float(e.output[0, output]),
             "baseline_output": float(e.baseline_output[0, output]),
             "copies": e.copies[output],
-            "evidence": evidence_fields(e, (0, output)),
+            **json_findings(e, (0, output)),
             "features": json_rows(frame[frame.output_index == output].drop(columns="output_index")),
         }
         for output, (start, end) in enumerate(e.answer_spans or [])
@@ -36,19 +33,15 @@ def write_result(explanation: Explanation, folder: Folder, warnings: list[str]) 
         {"name": name, "text": text, "screened_out": i in hidden}
         for i, (name, text) in enumerate(zip(source_names(e), e.texts, strict=True))
     ]
-    kept = ("question", "answer", "rule", "scale", "estimator", "n_samples", "n_evaluations")
-    record = {name: getattr(e, name) for name in kept}
+    record = {name: getattr(e, name) for name in ("question", "answer", "scale", *RUN_FIELDS)}
     record |= {"warnings": warnings, "sources": sources, "spans": spans}
     folder.write(RECORD, record, {"explanation.safetensors": e, "explanation.html": answer_html(e)})
 
 
 def print_summary(explanation: Explanation) -> None:
     e, names = explanation, source_names(explanation)
-    assert e.texts is not None
     hidden = f", {len(e.screened_out)} screened out" if e.screened_out else ""
-    print(
-        f"{len(names)} source(s){hidden}; {e.estimator} estimator, {e.n_evaluations:,} evaluations"
-    )
+    print(f"{len(names)} source(s){hidden}; {run_line(e)}")
     for output in range(e.values.shape[1]):
         print(printable(_span_text(e, output)))
         sections = [section for section in source_sections(e, output) if section[0] != "unused"]
@@ -59,7 +52,7 @@ def print_summary(explanation: Explanation) -> None:
                 print(f"    {_shortened(line, _WIDTH - 4)}")
         if not sections:
             print("  no source matters")
-        for line in evidence_lines(replace(e, feature_names=names), (0, output)):
+        for line in finding_lines(replace(e, feature_names=names), (0, output)):
             print(f"  {printable(line)}")
 
 
@@ -72,7 +65,6 @@ def report_line(explanation: Explanation) -> str:
 
 
 def _span_text(explanation: Explanation, output: int) -> str:
-    assert explanation.answer is not None and explanation.answer_spans is not None
     return explanation.answer[slice(*explanation.answer_spans[output])]
 
 

@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from ...explanation import Explanation
 from ...text import explain_answer
+from .._arguments import given_options
 from .._folder import Folder
 from .._inputs import Item, namer
 from .._jobs import JOB_FILES, run_job
@@ -23,7 +24,6 @@ from ._inputs import Question, list_sources, parse_question, read_passages, read
 from ._report import FILES, print_summary, report_line, write_result
 
 ADVICE = "Pass the Hugging Face name of a language model, or a folder from save_pretrained."
-_OPTIONS = ("rule", "scale", "screen", "max_new_tokens", "estimator", "n_samples", "tolerance")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,8 +37,7 @@ def run(args: argparse.Namespace) -> int:
     out = Folder(args.out, FILES if lines is None else JOB_FILES, [args.file, *files])
     model, tokenizer = _load(args.model)
     model.to(device)
-    options = {name: getattr(args, name) for name in (*_OPTIONS, "evidence", "seed")}
-    options = {name: value for name, value in options.items() if value is not None}
+    options = given_options(args, "rule", "scale", "screen", "max_new_tokens")
 
     def explain(question: Question, folder: Folder, label: str = "") -> Explanation:
         with warnings.catch_warnings(record=True) as caught:

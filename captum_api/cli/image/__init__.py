@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .._arguments import add_device, add_evidence, add_out, add_outputs, add_sampling, positive_int
+from .. import _arguments
+from .._arguments import positive_int
 
 DEFAULT_MODEL = "microsoft/resnet-50"
 MAPS = ("class", "api", "shapley")
@@ -25,7 +26,7 @@ def add_parser(subparsers: Any) -> None:
         help="a photograph; or several, or a folder, as a job that can be resumed; "
         "default: scikit-image's cat",
     )
-    add_out(parser)
+    _arguments.add_out(parser)
     parser.add_argument(
         "--maps",
         type=_map_names,
@@ -58,9 +59,10 @@ def _add_model(group: Any) -> None:
         f"torchvision:NAME; default: {DEFAULT_MODEL}",
     )
     add("--weights", type=Path, metavar="FILE", help="a checkpoint for torchvision: or timm:NAME")
+    add("--weights-key", metavar="KEY", help="which model, if the checkpoint holds several")
     add("--labels", type=Path, metavar="FILE", help="class names, one a line")
     add("--size", type=positive_int, metavar="PIXELS", help="the crop, for torchvision and timm")
-    add_outputs(group)
+    _arguments.add_outputs(group)
 
 
 def _add_question(group: Any) -> None:
@@ -84,7 +86,9 @@ def _add_question(group: Any) -> None:
         default="zero",
         help="what replaces an absent patch; default: zero after normalisation",
     )
-    add_evidence(group)
+    _arguments.add_direction(group)
+    _arguments.add_evidence(group)
+    _arguments.add_backups(group)
 
 
 def _add_report(group: Any) -> None:
@@ -104,23 +108,24 @@ def _add_report(group: Any) -> None:
 
 
 def _add_effort(parser: argparse.ArgumentParser) -> None:
-    add_sampling(parser)
+    _arguments.add_estimator(parser)
+    _arguments.add_sampling(parser)
     parser.add_argument(
         "--stride",
         type=positive_int,
         metavar="S",
-        help="patches added at each step; 1 is the paper's estimator; default: coarse walks",
+        help="takes --estimator gradient, adding this many patches at each step; 1 is the paper's",
     )
     parser.add_argument(
         "--shapley-samples",
         type=positive_int,
         metavar="K",
-        help="the Shapley map's own walks, when the stride is above 1",
+        help="the Shapley map's own walks",
     )
     parser.add_argument(
         "--precision",
         choices=("auto", "float32", "bfloat16"),
         default="auto",
-        help="of the coarse walks' gradients; auto takes bfloat16 where the hardware has it",
+        help="of --estimator gradient's slopes; auto takes bfloat16 where the hardware has it",
     )
-    add_device(parser)
+    _arguments.add_device(parser)

@@ -1,6 +1,7 @@
 """One loaded classifier, and the files that it writes for each photograph."""
 
 import argparse
+import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -14,12 +15,12 @@ from ..._task import find_class, name_classes
 from ...acceleration import fast_copy, has_fast_bfloat16
 from ...vision import prepare_image
 from ...visualization import plot_image
-from .._folder import RECORD, Folder, read_record
+from .._folder import RECORD, Folder, read_summary
 from .._inputs import namer, public_name
 from .._models import pick_device
 from .._output import feature_table, json_rows, json_summary
 from ._labels import read_labels
-from ._maps import CLASS_FILE, MAIN_FILE, Maps, Subject, make_maps
+from ._maps import CLASS_FILE, MAIN_FILE, Maps, Subject, api_estimator, make_maps
 from ._models import count_channels, imagenet_ids, imagenet_names, load_classifier
 from ._photographs import read_photograph
 from ._studies import Studies
@@ -38,6 +39,7 @@ class Explainer:
 
     Attributes:
         truth: The true class of each photograph that has one.
+        n_unnamed: The number of classes, if the user's own model comes without their names.
     """
 
     def __init__(self, args: argparse.Namespace) -> None:
@@ -46,13 +48,16 @@ class Explainer:
         device = pick_device(args.device)
         labels = None if args.labels is None else read_labels(args.labels)
         model, self.preprocess, own_names, self.commit = load_classifier(
-            args.model, args.weights, args.size
+            args.model, args.weights, args.size, args.weights_key
         )
         self.channels = count_channels(model)
         example, n_outputs = self._try(model.to(device))
         self.model = fast_copy(model, example)
         given = self._checked(labels, n_outputs) or own_names or imagenet_names(n_outputs)
         self.class_names = given or name_classes(model, None, n_outputs)
+        is_local = args.weights or os.path.isdir(args.model)
+        is_named = labels or (own_names and own_names[0] != "LABEL_0")  # transformers' stand-in
+        self.n_unnamed = n_outputs if is_local and not is_named else 0
         features = {"grid": args.grid, "superpixels": args.superpixels, "baselines": args.baseline}
         self.question: dict[str, Any] = {"class_names": given, **self._classes(), **features}
         self.name_of = namer(args.photographs)
@@ -60,7 +65,7 @@ class Explainer:
         if self.precision == "auto":
             self.precision = "bfloat16" if has_fast_bfloat16(device) else "float32"
         self.gradient_model = None
-        if self.precision == "bfloat16" and (args.maps is None or "api" in args.maps):
+        if self.precision == "bfloat16" and api_estimator(args) == "gradient":
             self.gradient_model = fast_copy(self.model, example, dtype=torch.bfloat16)
 
     def _try(self, model: nn.Module) -> tuple[Tensor, int]:
@@ -150,12 +155,11 @@ class Explainer:
         if maps.by_class:
             table["class_map"] = maps.by_class.to_frame()["value"]
         panels = {name: {"noise": note or None} for name, note in maps.notes.items()}
-        run = {"baseline": self.args.baseline, "seed": self.args.seed, "rule": maps.main.rule}
+        run = {"baseline": self.args.baseline, "seed": self.args.seed}
         return json_summary(maps.main) | run | {"maps": panels, "features": json_rows(table)}
 
     def is_current(self, path: Path, folder: Path) -> bool:
         """Whether a job's result has all its maps, and answers what its true class now asks."""
-        record = read_record(folder / RECORD)
-        assert record is not None
+        record = read_summary(folder)
         has_maps = "class" not in record["maps"] or CLASS_FILE in record["files"]
         return has_maps and record["against"] == self._rival(path, record["target"])

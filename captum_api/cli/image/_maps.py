@@ -12,6 +12,7 @@ from torch import nn
 from ...explanation import Explanation
 from ...vision import class_map, explain_image
 from ...visualization import noise_note, single_maps
+from .._arguments import given_options
 from .._ranks import shows_progress
 from . import MAPS
 
@@ -60,35 +61,41 @@ class Maps:
 def make_maps(
     args: Namespace, subject: Subject, question: dict[str, Any], gradient_model: nn.Module | None
 ) -> Maps:
-    model, photograph, preprocess = subject
     names, by_class = list(args.maps or MAPS), None
     shared: dict[str, Any] = question | {"seed": args.seed, "show_progress": shows_progress()}
+    effort = given_options(args)
     if "class" in names:
         try:
-            options = shared | class_effort(args) | {"evidence": args.evidence}
-            by_class = class_map(model, photograph, preprocess, **options)
+            searches = {"evidence": args.evidence, "backups": names == ["class"] and args.backups}
+            options = {name: share for name, share in searches.items() if share}
+            by_class = class_map(*subject, **shared, **class_effort(args), **options)
         except ValueError as error:
             if args.maps:
                 raise
             obstacle = error
             names.remove("class")
-    effort = {"n_samples": args.n_samples, "tolerance": args.tolerance}
     if "api" in names:
-        effort |= {"stride": args.stride, "gradient_model": gradient_model}
+        effort |= {"estimator": api_estimator(args), "stride": args.stride}
+        effort["gradient_model"] = gradient_model
         effort["shapley_samples"] = args.shapley_samples if "shapley" in names else 0
     elif "shapley" in names:
         effort |= {"rule": "shapley", "n_samples": args.shapley_samples or args.n_samples}
     else:
         assert by_class is not None
         return Maps(names, by_class, by_class)
-    # The class map is the best guide for the search, and the sets hold for the same game.
+    # The class map is the best guide to evidence, and the sets hold for the same game.
     effort["evidence"] = None if by_class else args.evidence
-    main = explain_image(model, photograph, preprocess, **shared, **_given(effort))
+    main = explain_image(*subject, **shared | _given(effort))
     if by_class:
         main = replace(main, evidence=by_class.evidence)
     if not (args.maps or by_class):  # Only now is it sure that the fault was the class map's alone.
         warnings.warn(f"The class map is left out. {obstacle}", stacklevel=1)
     return Maps(names, main, by_class)
+
+
+def api_estimator(args: Namespace) -> str | None:
+    """Only slopes have a stride."""
+    return args.estimator or ("gradient" if args.stride else None)
 
 
 def class_effort(args: Namespace) -> dict[str, Any]:

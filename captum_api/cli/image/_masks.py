@@ -4,15 +4,14 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from ...explanation import Explanation
+from ...visualization import on_pixels
 from .._inputs import Item, files_under
 from ._photographs import ARRAY, is_picture
 
@@ -82,16 +81,10 @@ def upright_size(photograph: Path, crop: Tensor) -> tuple[int, int]:
         return file.size[::-1] if is_on_its_side and file.format != "TIFF" else file.size
 
 
-def on_pixels(explanation: Explanation) -> Tensor:
-    """Each pixel's value, (H, W)."""
-    (mask,) = explanation.feature_mask
-    return explanation.values[0][torch.searchsorted(explanation.feature_ids, mask[0, 0])]
-
-
 def share_outside(explanation: Explanation, inside: Tensor) -> float | None:
     """The share of a map's positive credit that is off the object; None if it has none."""
-    credit = on_pixels(explanation).double().clamp(min=0)
+    credit = on_pixels(explanation, explanation.values[0]).clamp(min=0)
     if explanation.rule != "class":  # Its values are means over a region; the others are totals.
         sizes = explanation.feature_mask[0][0, 0].unique(return_counts=True)[1]
-        credit = credit / on_pixels(replace(explanation, values=sizes[None]))
+        credit = credit / on_pixels(explanation, sizes)
     return float(credit[~inside].sum() / credit.sum()) if credit.any() else None

@@ -31,7 +31,9 @@ class Classifier(NamedTuple):
     commit: str | None = None
 
 
-def load_classifier(name: str, weights: Path | None, size: int | None) -> Classifier:
+def load_classifier(
+    name: str, weights: Path | None, size: int | None, key: str | None = None
+) -> Classifier:
     library, _, architecture = name.partition(":")
     from_library = {"torchvision": _from_torchvision, "timm": _from_timm}.get(library)
     if weights and not from_library:
@@ -45,7 +47,7 @@ def load_classifier(name: str, weights: Path | None, size: int | None) -> Classi
         else:
             classifier = _from_repository(name, size)
     if weights:
-        load_weights(classifier.model, weights)
+        load_weights(classifier.model, weights, key)
         if count_channels(classifier.model) == 1:
             classifier = classifier._replace(preprocess=partial(_in_grey, classifier.preprocess))
     classifier.model.eval()

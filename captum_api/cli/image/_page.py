@@ -1,7 +1,6 @@
 """``report.html``: a contact sheet that needs no other file and runs no script."""
 
 import base64
-import html
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,16 +9,12 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
+from ...visualization import html_legend, html_page, html_text, html_warning
 from .._terminal import printable
 from ._maps import TITLES
 from ._thumbnails import Strip
 
-POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 CONFUSIONS_SHOWN = 3
-LEGEND = (
-    '<b class="for">Red</b> speaks for the explained class and <b class="against">blue</b> '
-    "against it. Each map has its own scale."
-)
 MASK_LEGEND = (
     " The outline is the mask, and “outside” is the share of a map's red that is off the object."
 )
@@ -30,7 +25,8 @@ class Row:
     """One photograph. A class has an `index` and a `name`, and the predicted one a `probability`.
 
     Attributes:
-        notes: For each map in order, the warning of its noise, which may be empty.
+        titles: For each map in order, its method. Maps of two methods do not compare.
+        notes: For each map, the warning of its noise, which may be empty.
         outside_mask: For each map, the share of its positive credit that lies outside the mask.
     """
 
@@ -40,6 +36,7 @@ class Row:
     true: dict[str, Any] | None
     explained: str
     output: float
+    titles: dict[str, str]
     notes: dict[str, str]
     outside_mask: dict[str, float | None]
     area_outside_mask: float | None
@@ -49,11 +46,10 @@ class Row:
     def is_mistake(self) -> bool:
         return bool(self.true and self.predicted and self.true["index"] != self.predicted["index"])
 
-    @property
-    def by_share(self) -> tuple[bool, float]:
-        """Sorts by the first map's share outside the mask, from the largest to none."""
-        share = next(iter(self.outside_mask.values()), None)
-        return share is None, -(share or 0)
+    def by_share(self, name: str) -> tuple[bool, str, float]:
+        """Sorts by this map's share outside the mask, the largest first, one method at a time."""
+        share = self.outside_mask.get(name)
+        return (True, "", 0) if share is None else (False, self.titles[name], -share)
 
     @property
     def by_confidence(self) -> float:
@@ -61,9 +57,23 @@ class Row:
         return -(self.predicted["probability"] or 0) if self.predicted and self.is_mistake else 0
 
     def record(self) -> dict[str, Any]:
-        kept = ("name", "folder", "predicted", "true", "outside_mask", "area_outside_mask")
+        kept = (
+            "name",
+            "folder",
+            "predicted",
+            "true",
+            "titles",
+            "outside_mask",
+            "area_outside_mask",
+        )
         mistake = self.is_mistake if self.true else None
         return {name: getattr(self, name) for name in kept} | {"mistake": mistake}
+
+
+def ranking_map(rows: Sequence[Row]) -> str:
+    """The first map that every photograph has, and if possible by one method."""
+    shared = [name for name in rows[0].titles if all(name in row.titles for row in rows)]
+    return min(shared, key=lambda name: len({row.titles[name] for row in rows}), default="")
 
 
 def summary(rows: Sequence[Row]) -> list[str]:
@@ -78,15 +88,18 @@ def summary(rows: Sequence[Row]) -> list[str]:
         lines.append(f"{count} of “{true}” taken for “{predicted}”.")
     if areas := [row.area_outside_mask for row in rows if row.area_outside_mask is not None]:
         lines.append(f"Outside the masks, on average: {fmean(areas):.0%} of the area.")
-    for name in dict.fromkeys(name for row in rows for name in row.outside_mask):
-        if overall := _mean_share(rows, name):
-            wrong = _mean_share(mistakes, name)
-            lines.append(f"{TITLES[name]}: {overall} outside{wrong and f'; in mistakes, {wrong}'}.")
+    for name, title in dict.fromkeys(pair for row in rows for pair in row.titles.items()):
+        if overall := _mean_share(rows, name, title):
+            wrong = _mean_share(mistakes, name, title)
+            lines.append(f"{title}: {overall} outside{wrong and f'; in mistakes, {wrong}'}.")
+    if len(methods := sorted({row.titles["api"] for row in rows if "api" in row.titles})) > 1:
+        lines.append(f"An earlier release began this job: {' and '.join(methods)} rank apart.")
     return lines
 
 
-def _mean_share(rows: Sequence[Row], name: str) -> str:
-    shares = [share for row in rows if (share := row.outside_mask.get(name)) is not None]
+def _mean_share(rows: Sequence[Row], name: str, title: str) -> str:
+    alike = (row for row in rows if row.titles.get(name) == title)
+    shares = [share for row in alike if (share := row.outside_mask.get(name)) is not None]
     return f"{fmean(shares):.0%}" if shares else ""
 
 
@@ -96,7 +109,8 @@ def page(model: str, rows: Sequence[Row], failures: dict[str, str]) -> str:
     if any(row.true for row in rows):
         orders["Mistakes first"] = lambda pair: pair[0]
     if has_masks := any(row.outside_mask for row in rows):
-        orders["Share outside the mask"] = lambda pair: pair[1].by_share
+        ranked = ranking_map(rows)
+        orders[f"{TITLES.get(ranked)} outside the mask"] = lambda pair: pair[1].by_share(ranked)
     orders["Name"] = lambda pair: pair[1].name
     places = [
         {index: place for place, (index, _) in enumerate(sorted(enumerate(rows), key=key))}
@@ -109,22 +123,18 @@ def page(model: str, rows: Sequence[Row], failures: dict[str, str]) -> str:
     )
     cards = "\n".join(_card(row, [place[i] for place in places]) for i, row in enumerate(rows))
     failed = "".join(f"<li>{_text(name)}: {_text(why)}</li>" for name, why in failures.items())
-    title = f"{_text(model)} on {len(rows):,} photograph{'s' * (len(rows) != 1)}"
-    return f"""<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>{files(__package__).joinpath("_page.css").read_text(encoding="utf-8")}</style></head>
-<body><h1>{title}</h1>
+    title = f"{printable(model)} on {len(rows):,} photograph{'s' * (len(rows) != 1)}"
+    body = f"""<h1>{html_text(title)}</h1>
 <ul>{"".join(f"<li>{_text(line)}</li>" for line in summary(rows))}</ul>
 {failed and f"<details><summary>{len(failures):,} failed</summary><ul>{failed}</ul></details>"}
-<p>{LEGEND}{MASK_LEGEND * has_masks}</p>
+<p>{html_legend()} the explained class. Each map has its own scale.{MASK_LEGEND * has_masks}</p>
 {f"Order: {choices}" * (len(orders) > 1)}
 <main style="--width:{max(row.strip.width for row in rows)}px">
 {cards}
-</main></body></html>
+</main>
 """
+    style = files(__package__).joinpath("_page.css").read_text(encoding="utf-8")
+    return html_page(title, body, kind="report", style=style)
 
 
 def _card(row: Row, places: list[int]) -> str:
@@ -134,7 +144,7 @@ def _card(row: Row, places: list[int]) -> str:
     for name, note in row.notes.items():
         share = row.outside_mask.get(name)
         outside = "" if share is None else f"<br><b>{share:.0%}</b> outside"
-        captions.append(TITLES[name] + (note and f" <em>{note}</em>") + outside)
+        captions.append(row.titles[name] + (note and f" {html_warning(note)}") + outside)
     return (
         f'<article class="{"mistake" * row.is_mistake}" style="{order}">'
         f'<a href="{quote(row.folder)}/explanation.png">{_text(row.name)}</a>'
@@ -163,4 +173,4 @@ def _lines(row: Row) -> list[str]:
 
 
 def _text(text: str) -> str:
-    return html.escape(printable(text))
+    return html_text(printable(text))

@@ -11,7 +11,7 @@ from skimage.data import chelsea
 from torch import Tensor
 
 from ...vision import load_photograph
-from .._folder import is_own
+from .._folder import without_results
 from .._inputs import Item, file_item, files_under, keep_only, namer
 
 ARRAY = ".npy"
@@ -34,7 +34,7 @@ def list_photographs(paths: list[Path], channels: int, skip: Sequence[Path]) -> 
 
     def under(folder: Path) -> list[Path]:
         kind = f"{'photographs or ' * (channels in (1, 3))}{ARRAY} arrays"
-        files = [file for file in files_under(folder, skip) if not is_own(file)]
+        files = without_results(files_under(folder, skip))
         if not any(map(fits, files)):
             raise ValueError(f"{folder} holds no {kind}.")
         return keep_only(files, fits, folder, kind)

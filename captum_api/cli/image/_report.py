@@ -3,19 +3,21 @@
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...vision import preprocess_image
-from .._folder import RECORD, Folder, read_record
+from .._folder import Folder, read_summary
 from .._inputs import public_name
+from .._migration import api_titles
 from .._terminal import printable
 from ._explainer import Explainer
-from ._maps import Maps
+from ._maps import TITLES, Maps
 from ._masks import read_mask, share_outside, upright_size
-from ._page import Row, page, summary
+from ._page import Row, page, ranking_map, summary
 from ._photographs import ARRAY
 from ._thumbnails import strip_of
 
@@ -31,19 +33,18 @@ class Reporter:
     masks: dict[Path, Path]
 
     def write(self, out: Folder, folders: dict[str, Path], failures: dict[str, str]) -> None:
-        rows = [self._row(name, folder) for name, folder in folders.items()]
-        rows.sort(key=lambda row: (not row.is_mistake, *row.by_share, row.by_confidence))
+        records = [read_summary(folder) for folder in folders.values()]
+        rows = list(map(self._row, folders, folders.values(), records, api_titles(records)))
+        ranked = ranking_map(rows)
+        rows.sort(key=lambda row: (not row.is_mistake, *row.by_share(ranked), row.by_confidence))
         sheet = {"report.html": page(public_name(self.explainer.args.model), rows, failures)}
         out.write("report.json", {"photographs": [row.record() for row in rows]}, sheet)
         for line in (*summary(rows), f"Open {out.path / 'report.html'} in a browser."):
             print(printable(line), flush=True)
 
-    def _row(self, name: str, folder: Path) -> Row:
+    def _row(self, name: str, folder: Path, record: dict[str, Any], api_title: str) -> Row:
         photograph, names = self.photographs[name], self.explainer.class_names
-        record = read_record(folder / RECORD)
-        assert record is not None
         maps = Maps.load(folder, list(record["maps"]))
-        assert maps.main.image is not None
         panels, inside = maps.panels, self._inside(photograph, maps.main.image)
         truth = self.explainer.truth.get(photograph)
         shares = {} if inside is None else {n: share_outside(m, inside) for n, m in panels.items()}
@@ -54,6 +55,7 @@ class Reporter:
             true=None if truth is None else {"index": truth, "name": names[truth]},
             explained=record["target_name"],
             output=record["output"],
+            titles={name: api_title if name == "api" else TITLES[name] for name in panels},
             notes=maps.notes,
             outside_mask=shares,
             area_outside_mask=None if inside is None else float((~inside).double().mean()),

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     items = list_photographs(args.photographs, explainer.channels, others)
     if args.truth:
-        explainer.truth = read_truth(args.truth, items, explainer.class_of)
+        explainer.truth = read_truth(args.truth, items, explainer.class_of, explainer.n_unnamed)
     masks = find_masks(args.masks, items) if args.masks else {}
     reporter = Reporter(explainer, {item.label: item.value for item in items}, masks)
     steps = explainer.explain, reporter.write, files, explainer.is_current
@@ -50,6 +50,8 @@ def _check(args: argparse.Namespace, is_job: bool) -> None:
         raise ValueError("torchrun shares photographs between its processes; give it a folder.")
     if (args.truth or args.masks) and not is_job:
         raise ValueError("--truth and --masks are for the report on a folder of photographs.")
+    if args.weights_key is not None and not args.weights:
+        raise ValueError("--weights-key chooses a model in a checkpoint; pass that as --weights.")
     if args.truth and (args.target, args.against) != (None, None):
         raise ValueError("--truth chooses the classes to explain; drop --target and --against.")
     if args.truth not in (None, SUBFOLDERS) and not os.path.isfile(args.truth):
@@ -74,7 +76,6 @@ def _settings(args: argparse.Namespace, explainer: Explainer) -> dict[str, Any]:
     for key in ("weights", "labels", "model"):
         if settings[key] and (key != "model" or os.path.isdir(args.model)):
             settings[key] = fingerprint(Path(settings[key]))
-    settings["outputs"] = None if args.outputs == "auto" else args.outputs
     settings["maps"] = None if args.maps in (None, list(MAPS)) else ",".join(args.maps)
     settings["precision"] = explainer.precision
     named = {f"--{key.replace('_', '-')}": value for key, value in settings.items()}

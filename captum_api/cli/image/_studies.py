@@ -15,8 +15,8 @@ from .._terminal import printable
 from ._maps import TITLES, Maps, class_effort
 
 SHAPLEY_WALKS, STAGES = 2, 2
-# Where no sampled API map sets a budget for the methods that sample.
-USUAL_WALKS = 8
+# Where no sampled map sets a budget for the methods that sample.
+USUAL_WALKS, USUAL_FLIPS = 8, 4
 COMPARE_FILES = ("comparison.json", "comparison_maps.png", "comparison_curves.png")
 CHECK_FILES = ("checks.json",)
 
@@ -27,11 +27,16 @@ class Studies:
     def __init__(self, prepared: PreparedImage, maps: Maps, args: Namespace) -> None:
         self.prepared, self.maps, self.args = prepared, maps, args
         self.arguments = {"seed": args.seed, "show_progress": shows_progress()} | prepared.arguments
-        main, self.stride = maps.main, args.stride or prepared.stride
+        main, is_large = maps.main, prepared.stride > 1
         self.estimator = main.estimator if main.rule == "api" else "auto"
-        walks = main.n_samples if main.rule == "api" and main.n_samples else USUAL_WALKS
-        self.walks = (args.shapley_samples or SHAPLEY_WALKS) if self.stride > 1 else walks
-        api: dict[str, Any] = {"estimator": self.estimator, "stride": self.stride}
+        usual = USUAL_FLIPS if is_large else USUAL_WALKS
+        walks = main.n_samples if main.rule == "api" and main.n_samples else usual
+        stride = (args.stride or prepared.stride) if self.estimator == "gradient" else 1
+        # Otherwise one run of API gives `compare` the Shapley values too.
+        self.is_api_apart = is_large or stride > 1
+        self.walks = (args.shapley_samples or SHAPLEY_WALKS) if self.is_api_apart else walks
+        self.is_api_apart |= main.direction is None or int(main.direction) < 0
+        api = {"estimator": self.estimator, "stride": stride, "direction": args.direction or "auto"}
         shapley: dict[str, Any] = {"n_samples": self.walks}
         if main.rule == "shapley":
             shapley = {"n_samples": main.n_samples or USUAL_WALKS, "estimator": main.estimator}
@@ -46,7 +51,7 @@ class Studies:
         if self.maps.by_class:
             methods[TITLES["class"]] = self.methods["class"]
         methods |= {name: name for name in METHODS}
-        if self.stride > 1:
+        if self.is_api_apart:
             methods["API"] = self.methods["api"]
         if self.maps.main.rule == "shapley":
             methods["Shapley"] = self.methods["shapley"]

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ...explanation import Explanation, evidence_lines
-from .._output import certainty
+from ...explanation import Explanation
+from .._output import certainty, finding_lines, run_line
 from .._terminal import printable
 from ._maps import TITLES, Maps
 
@@ -18,14 +18,13 @@ def headline(explanation: Explanation) -> str:
 def describe_maps(source: str, maps: Maps, out: Path, args: Namespace) -> str:
     main = maps.main
     quantity = "Logit" if maps.are_logits(args) else "Output"
-    walks = f"{main.n_samples} walks, " if main.n_samples and main.rule != "class" else ""
     lines = [
         f"{source}: {headline(main)}",
         f"{quantity}{' difference' * bool(args.against)} {float(main.output):.2f}, from "
         f"{float(main.baseline_output):.2f} at the baseline. {len(main.feature_ids)} features, "
-        f"{main.estimator} estimator, {walks}{main.n_evaluations} evaluations.",
+        f"{run_line(main)}",
         *(f"Top by {TITLES[name]}: {_top(panel)}" for name, panel in maps.panels.items()),
-        *evidence_lines(main),
+        *finding_lines(main),
         f"Wrote {out / 'explanation.png'}, with .json and .safetensors beside it.",
     ]
     for name, note in maps.notes.items():
@@ -39,5 +38,6 @@ def describe_maps(source: str, maps: Maps, out: Path, args: Namespace) -> str:
 
 def _top(explanation: Explanation) -> str:
     names, (values,) = explanation.feature_names or [], explanation.values
-    top = values.argsort(descending=True, stable=True)[:N_SHOWN].tolist()
+    side = 1 if explanation.direction is None else int(explanation.direction)
+    top = (side * values).argsort(descending=True, stable=True)[:N_SHOWN].tolist()
     return "; ".join(f"{names[i]} ({values[i]:+.2f})" for i in top)

@@ -10,8 +10,7 @@ from skimage.segmentation import find_boundaries
 from torch import Tensor
 
 from ...explanation import Explanation
-from ...visualization import MAP_COLOURS, MAP_OPACITY
-from ._masks import on_pixels
+from ...visualization import MAP_COLOURS, MAP_OPACITY, on_pixels
 
 SIDE, GAP, QUALITY = 144, 4, 70
 
@@ -32,7 +31,7 @@ def strip_of(crop: Tensor, maps: Sequence[Explanation], inside: Tensor | None) -
 
     grey = np.asarray(ImageOps.autocontrast(photograph.convert("L")))[..., None]
     tiles = [np.array(photograph)]
-    for values in (resized(on_pixels(one)) for one in maps):
+    for values in (resized(on_pixels(one, one.values[0])) for one in maps):
         colours = MAP_COLOURS(0.5 + values / (2 * np.abs(values).max() or 1))[..., :3]
         tiles.append((MAP_OPACITY * 255 * colours + (1 - MAP_OPACITY) * grey).astype(np.uint8))
     if inside is not None:

@@ -19,12 +19,17 @@ ADVICE = "Write a photograph's file name and its class on each line, separated b
 
 
 def read_truth(
-    source: str, items: Sequence[Item[Path]], find: Callable[[str], int]
+    source: str, items: Sequence[Item[Path]], find: Callable[[str], int], n_unnamed: int = 0
 ) -> dict[Path, int]:
-    """The class of each photograph that has one. `find` gives the class that a label names."""
+    """The class of each photograph that has one.
+
+    `find` gives the class that a label names. `n_unnamed` counts the classes, if they lack names.
+    """
     items = [item for item in items if not item.error]
     try:
         labels = _from_folders(items) if source == SUBFOLDERS else _from_table(Path(source), items)
+        if source == SUBFOLDERS:
+            _check_numbers({label for _, label in labels}, n_unnamed)
         classes = _classes(labels, cache(find))
     except ValueError as error:
         raise ValueError(f"--truth {source}: {error}") from error
@@ -54,6 +59,19 @@ def _from_folders(items: Sequence[Item[Path]]) -> list[tuple[Item[Path], str]]:
     if not labels:
         raise ValueError("no photograph is in a subfolder. Make one for each class.")
     return labels
+
+
+def _check_numbers(folders: set[str], n_classes: int) -> None:
+    """A folder's number is its class's index, unless training sorted the folders as text."""
+    if any(re.fullmatch(r"0\d+", folder) for folder in folders):  # Padded numbers sort alike.
+        return
+    for index, folder in enumerate(sorted(map(str, range(n_classes)))):
+        if folder in folders and index != int(folder):
+            raise ValueError(
+                f"the folder {folder} is class {folder} by its number, but class {index} if the "
+                "model was trained with ImageFolder, which sorts 10 before 2. Pass --labels with "
+                "the folders' names in the model's order, or with its class_to_idx as JSON."
+            )
 
 
 def _from_table(path: Path, items: Sequence[Item[Path]]) -> list[tuple[Item[Path], str]]:

@@ -1,7 +1,9 @@
 """Load ``--weights``, as training scripts save them, without running code from the file."""
 
+import pickletools
 import re
 import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,10 +13,12 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from ..._base import listed
+
 Weights = dict[str, Tensor]
 
-# The file is read again for each class that it turns out to name.
-MOST_IGNORED = 32
+# The words with which training scripts name the moving average of a model's weights.
+AVERAGE = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])|EMA|Ema(?![a-z])")
 # Heads that only training uses.
 AUXILIARY = ("AuxLogits.", "aux1.", "aux2.")
 
@@ -27,10 +31,10 @@ class _Ignored:
     def __setstate__(self, _: Any) -> None: ...
 
 
-def load_weights(model: nn.Module, path: Path) -> None:
+def load_weights(model: nn.Module, path: Path, key: str | None = None) -> None:
     """Fill ``model`` from the file, which also gives the numbers of channels and of classes."""
     tensors, ignored = read_tensors(path)
-    weights = _model_part(tensors, model, path)
+    weights = _model_part(tensors, model, path, key)
     if ignored and not weights.keys() & model.state_dict().keys():
         _refuse(path, ignored)
     _resize_head(model, weights)
@@ -60,24 +64,30 @@ def read_tensors(path: Path) -> tuple[Weights, list[str]]:
     if not path.is_file():
         raise ValueError(f"--weights {path} is not a file.")
     ignored: list[str] = []
-    while True:
+    try:
+        if path.suffix == ".safetensors":
+            return dict(_flattened(load_file(path))), []
+        ignored = _pickled_classes(path)
         stand_ins = torch.serialization.safe_globals([(_Ignored, name) for name in ignored])
-        try:
-            if path.suffix == ".safetensors":
-                return dict(_flattened(load_file(path))), []
-            with stand_ins, warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                saved = torch.load(path, map_location="cpu", weights_only=True)
-            return dict(_flattened(saved)), ignored
-        except Exception as error:  # A damaged file fails in many ways.
-            pickled = re.search(r"GLOBAL (\S+)", str(error))
-            if not pickled or pickled[1] in ignored or len(ignored) == MOST_IGNORED:
-                _refuse(path, ignored[-1:])
-            ignored.append(pickled[1])
+        with stand_ins, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+        return dict(_flattened(saved)), ignored
+    except Exception:  # A damaged file fails in many ways.
+        _refuse(path, ignored)
+
+
+def _pickled_classes(path: Path) -> list[str]:
+    if zipfile.is_zipfile(path):
+        return torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    # torch cannot list those of its format before 1.6, in which the content is the fourth pickle.
+    with path.open("rb") as file:
+        *_, steps = (list(pickletools.genops(file)) for _ in range(4))
+    return [".".join(str(name).split()) for step, name, _ in steps if step.name == "GLOBAL"]
 
 
 def _refuse(path: Path, pickled: list[str]) -> NoReturn:
-    cause = f"it holds a pickled {pickled[0]}" if pickled else "it is no checkpoint, or damaged"
+    cause = f"it holds a pickled {max(pickled)}" if pickled else "it is no checkpoint, or damaged"
     raise ValueError(
         f"--weights {path} cannot be loaded as weights only: {cause}. "
         "Save it with torch.save(model.state_dict(), FILE)."
@@ -92,20 +102,37 @@ def _flattened(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Te
             yield from _flattened(part, (*path, str(key)))
 
 
-def _model_part(tensors: Weights, model: nn.Module, path: Path) -> Weights:
+def _model_part(tensors: Weights, model: nn.Module, path: Path, chosen: str | None) -> Weights:
     """The tensors under the prefix, like ``state_dict.module.``, that holds most of the model."""
-    expected = set(model.state_dict())
+    expected = {key for key in model.state_dict() if "num_batches_tracked" not in key}
     votes = Counter(
         key[:start]
         for key in tensors
         for start in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
         if key[start:] in expected
     )
-    best = [prefix for prefix, count in votes.items() if count == max(votes.values())] or [""]
-    prefix = min(best, key=lambda prefix: ("ema" in prefix.lower(), len(prefix)))
-    if len(best) > 1 and 2 * votes[prefix] > len(expected):
-        warnings.warn(f"{path} holds {len(best)} models; {prefix!r} is used.", stacklevel=2)
-    return {key[len(prefix) :]: tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+    # A model may lack a few of the names, as when its head is wrapped.
+    found = [prefix for prefix, count in votes.items() if 2 * count > max(votes.values())] or [""]
+    if chosen is None:
+        fitting = [prefix for prefix in found if not AVERAGE.search(prefix)] or found
+    else:
+        fitting = [prefix for prefix in found if prefix == f"{chosen}.".lstrip(".")]
+        fitting = fitting or [prefix for prefix in found if prefix.startswith(f"{chosen}.")]
+    parts = [
+        {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
+        for prefix in sorted(fitting, key=votes.__getitem__, reverse=True)
+    ]
+    is_model = 2 * max(votes.values(), default=0) > len(expected)
+    if not parts or (is_model and not all(_are_equal(parts[0], part) for part in parts[1:])):
+        raise ValueError(
+            f"--weights {path} holds {len(found)} model(s), under the keys "
+            f"{listed(prefix[:-1] for prefix in found)}. Pass one of them as --weights-key."
+        )
+    return parts[0]
+
+
+def _are_equal(one: Weights, other: Weights) -> bool:
+    return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
 
 
 def _resize_head(model: nn.Module, weights: Weights) -> None:

@@ -25,7 +25,9 @@ def add_parser(subparsers: Any) -> None:
     add("--pair", metavar="TEXT", help="the second text of a pair; with --file, of every line")
     add("--target", metavar="CLASS", help="a label or an index; default: the predicted class")
     add("--against", metavar="CLASS", help="explain the target's logit minus this class's")
+    _arguments.add_direction(parser)
     _arguments.add_evidence(parser)
+    _arguments.add_backups(parser)
     add("--unit", choices=("word", "token", "sentence"), default="word", help="default: word")
     add("--rule", choices=("api", "shapley"), default="api", help="default: api, with Shapley")
     add("--baseline", metavar="TOKEN", help="what replaces absent words; default: the mask token")
@@ -36,11 +38,7 @@ def add_parser(subparsers: Any) -> None:
         metavar="SHARE",
         help="underline this share of words, such as 0.2",
     )
-    add(
-        "--estimator",
-        choices=("exact", "difference", "gradient", "surrogate", "posterior"),
-        help="default: the best for the text's length",
-    )
+    _arguments.add_estimator(parser)
     add("--stride", type=_arguments.positive_int, metavar="S", help="words a gradient step adds")
     _arguments.add_sampling(parser)
     _arguments.add_device(parser)

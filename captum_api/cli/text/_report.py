@@ -8,10 +8,11 @@ from pathlib import Path
 
 import torch
 
-from ...explanation import Explanation, evidence_lines, importance
+from ...explanation import Explanation, importance
 from ...visualization import plot_importance, text_colours, text_html, text_pieces, titled_maps
-from .._folder import RECORD, Folder
-from .._output import certainty, feature_table, json_rows, json_summary
+from .._folder import RECORD, Folder, read_summary
+from .._migration import api_titles
+from .._output import certainty, feature_table, finding_lines, json_rows, json_summary, run_line
 from .._terminal import printable
 
 N_SHOWN = 10
@@ -21,9 +22,8 @@ SUMMARY_FILES = ("importance.json", "importance.png")
 
 def write_result(explanation: Explanation, folder: Folder, top: float | None) -> None:
     frame = feature_table(explanation).drop(columns="feature_id")
-    assert explanation.spans is not None
     frame[["text", "start", "end"]] = explanation.spans.numpy()
-    record = {"texts": explanation.texts, "rule": explanation.rule, **json_summary(explanation)}
+    record = {"texts": explanation.texts, **json_summary(explanation)}
     page = text_html(explanation, top=top)
     files = {"explanation.safetensors": explanation, "explanation.html": page}
     folder.write(RECORD, record | {"features": json_rows(frame)}, files)
@@ -31,30 +31,36 @@ def write_result(explanation: Explanation, folder: Folder, top: float | None) ->
 
 def summarise(out: Folder, folders: dict[str, Path], failures: dict[str, str]) -> None:
     """Report the words that the model relies on most, whatever their case."""
-    loaded = (Explanation.load(folder / "explanation.safetensors") for folder in folders.values())
+    titles = api_titles([read_summary(folder) for folder in folders.values()])
+    best = min(titles, key=len)
+    others = [label for label, title in zip(folders, titles, strict=True) if title != best]
+    kept = [folder for folder, title in zip(folders.values(), titles, strict=True) if title == best]
+    loaded = (Explanation.load(folder / "explanation.safetensors") for folder in kept)
     table = importance(
         replace(e, feature_names=[name.lower() for name in e.feature_names or []]) for e in loaded
     )
     records = table.reset_index().to_dict("records")
-    out.write("importance.json", {"features": records}, {"importance.png": plot_importance(table)})
-    print(f"Relied on most, over {len(folders)} text(s):\n  mean |value|   mean  count  feature")
+    picture = {"importance.png": plot_importance(table)}
+    out.write("importance.json", {"features": records, "left_out": others}, picture)
+    if others:
+        print(
+            f"The summary leaves out {len(others)} text(s) that an earlier release explained by "
+            "another method. A new --out explains all alike."
+        )
+    print(f"Relied on most, over {len(kept)} text(s):\n  mean |value|   mean  count  feature")
     for row in records[:N_SHOWN]:
         numbers = f"{row['mean_abs']:14.2f} {row['mean']:+6.2f} {row['count']:6}"
         print(f"{numbers}  {printable(row['feature'])}")
 
 
 def print_summary(explanation: Explanation) -> None:
-    walks = f", {explanation.n_samples} walks" if explanation.n_samples else ""
-    print(
-        f"{printable(_prediction(explanation))}; {explanation.estimator} estimator{walks}, "
-        f"{explanation.n_evaluations:,} evaluations"
-    )
+    print(printable(f"{_prediction(explanation)}; {run_line(explanation)}"))
     for title, (values,) in titled_maps(explanation).items():
         if _uses_colour():
             print(f"{title:8}{_coloured(explanation, values)}")
         top_words = printable(_top_words(explanation, values, 5))
         print(f"{'' if _uses_colour() else title:8}{top_words}")
-    for line in evidence_lines(explanation):
+    for line in finding_lines(explanation):
         print(printable(line))
 
 
@@ -63,7 +69,7 @@ def report_line(explanation: Explanation) -> str:
     if _uses_colour():
         print(_coloured(explanation, explanation.values[0]))
     top_words = _top_words(explanation, explanation.values[0], 3)
-    return "; ".join([_prediction(explanation), top_words, *evidence_lines(explanation)])
+    return "; ".join([_prediction(explanation), top_words, *finding_lines(explanation)])
 
 
 def _prediction(explanation: Explanation) -> str:

@@ -7,6 +7,7 @@ from transformers import AutoModelForSequenceClassification
 
 from ...explanation import Explanation
 from ...text import explain_text
+from .._arguments import given_options
 from .._folder import Folder
 from .._inputs import read_texts
 from .._jobs import JOB_FILES, run_job
@@ -50,10 +51,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _options(args: argparse.Namespace, labels: dict[int, str]) -> dict[str, Any]:
-    names = ("unit", "rule", "truncate", "estimator", "stride", "n_samples", "tolerance", "seed")
-    options = {name: getattr(args, name) for name in names}
-    options |= {"baselines": args.baseline, "evidence": args.evidence}
-    options["outputs"] = None if args.outputs == "auto" else args.outputs
+    options = given_options(args, "unit", "rule", "truncate", "stride", "outputs")
+    options["baselines"] = args.baseline
     for name in ("target", "against"):  # A job's settings hold an index as a number.
         typed = getattr(args, name)
         is_index = typed is not None and typed.isdecimal() and typed not in labels.values()
