@@ -2,33 +2,26 @@
 
 import json
 import os
+import re
 import shutil
-import socket
-import subprocess
-import sys
+import signal
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from captum_api import Explanation
 from captum_api.cli import main
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "jobs_v1"
-IMAGE = "image photographs --model image_model --grid 2 --target dog --precision float32"
-TEXT = "text --file texts.txt --model text_model --against Negative --target 2 --top 0.5"
+pytestmark = pytest.mark.usefixtures("samples", "blank_pictures")
 
-
-@pytest.fixture(autouse=True)
-def scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "jobs"))
-    # Both transformers 4 and 5 know the tokenizer by this name.
-    config = Path("text_model/tokenizer_config.json")
-    config.write_bytes(
-        config.read_bytes().replace(b"TokenizersBackend", b"PreTrainedTokenizerFast")
-    )
+IMAGE = "image photographs --model image_model --grid 2 --target dog --maps class,api"
+TEXT = "text --file texts.txt --model review_model --against Negative --target 2 --top 0.5"
+ANSWER = "answer --file questions.jsonl --sources notes --model language_model"
 
 
 def run(command, out="out"):
@@ -53,9 +46,9 @@ def test_a_jpeg_with_odd_tags_ends_no_job():
 def test_a_token_that_the_model_lacks_ends_no_job():
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained("text_model")
+    tokenizer = AutoTokenizer.from_pretrained("review_model")
     tokenizer.add_tokens(["zebra"])
-    tokenizer.save_pretrained("text_model")
+    tokenizer.save_pretrained("review_model")
     Path("texts.txt").write_text("good zebra\ngood film\n")
     assert run(TEXT) == 1
     assert (list(index()["failed"]), list(index()["results"])) == (["line 1"], ["line 2"])
@@ -92,19 +85,61 @@ def test_an_unreadable_subfolder_is_reported(monkeypatch):
 
 
 @pytest.mark.parametrize(("command", "picture"), [(IMAGE, "png"), (TEXT, "html")])
-def test_a_result_that_lost_a_file_is_done_again(command, picture, capsys):
+def test_a_damaged_result_is_done_again(command, picture, capsys):
     assert run(command) == 0
     first, second = (Path("out", folder) for folder in index()["results"].values())
     whole = {path: path.read_bytes() for path in (*first.iterdir(), *second.iterdir())}
-    (first / f"explanation.{picture}").unlink()
-    os.truncate(second / "explanation.safetensors", 100)
-    capsys.readouterr()
+    drawn, record = first / f"explanation.{picture}", second / "explanation.json"
+    for damage in (
+        lambda: (drawn.unlink(), os.truncate(second / "explanation.safetensors", 100)),
+        lambda: (os.truncate(drawn, len(whole[drawn]) - 20), record.write_text("{}")),
+    ):
+        damage()
+        capsys.readouterr()
+        assert run(command) == 0
+        assert "2 explained, 0 already done" in capsys.readouterr().out
+        assert all(path.read_bytes() == content for path, content in whole.items())
+
+
+def test_every_file_of_a_folder_is_read_or_named(capsys):
+    Image.open("photographs/a.png").save("photographs/c.tga")
+    np.save("photographs/d.npy", np.zeros((3, 16, 16), np.float32))
+    for name in ("e.heic", "f.xyz", "notes.txt"):
+        Path("photographs", name).write_text("no image")
+    assert run(IMAGE) == 1
+    assert list(index()["results"]) == ["a.png", "b.png", "c.tga", "d.npy"]
+    assert list(index()["failed"]) == ["e.heic"]
+    assert re.search("2 file.* left out: 'f.xyz', 'notes.txt'", capsys.readouterr().err)
+
+
+def test_a_killed_job_resumes(forked, monkeypatch, capsys):
+    out = Path("photographs/maps")
+    with monkeypatch.context() as patch:
+        second = iter([lambda: None, lambda: os.kill(os.getpid(), signal.SIGKILL)])
+        patch.setattr("captum_api.cli.image._explainer.headline", lambda _: next(second)())
+        assert forked([*IMAGE.split(), "--out", out])[0] == [-signal.SIGKILL]
+    finished = {path: path.stat().st_mtime_ns for path in out.glob("[!.]*/*")}
+    assert finished and (out / ".partial").exists() and not (out / "index.json").exists()
+    assert run(IMAGE, str(out)) == 0
+    assert "1 explained, 1 already done" in capsys.readouterr().out
+    assert all(path.stat().st_mtime_ns == time for path, time in finished.items())
+    assert not (out / ".partial").exists()
+
+
+@pytest.mark.parametrize("command", [TEXT, ANSWER])
+def test_two_ranks_give_what_one_gives(command, forked):
     assert run(command) == 0
-    assert "2 explained, 0 already done" in capsys.readouterr().out
-    assert all(path.stat().st_size == len(content) for path, content in whole.items())
+    statuses, printed = forked(*[[*command.split(), "--out", "ranks"]] * 2)
+    assert statuses == [0, 0]
+    assert [re.findall(r"(?m)^(line \d):", text) for text in printed] == [
+        [name] for name in index()["results"]
+    ]
+    for folder in index()["results"].values():
+        one, two = (Path(out, folder, "explanation.safetensors") for out in ("out", "ranks"))
+        torch.testing.assert_close(Explanation.load(one).values, Explanation.load(two).values)
 
 
-@pytest.mark.parametrize(("command", "folder"), [(IMAGE, "image_model"), (TEXT, "text_model")])
+@pytest.mark.parametrize(("command", "folder"), [(IMAGE, "image_model"), (TEXT, "review_model")])
 def test_a_hub_model_may_not_change_during_a_job(command, folder, monkeypatch, capsys):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", os.path.abspath("cache"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
@@ -127,7 +162,7 @@ def test_a_hub_model_may_not_change_during_a_job(command, folder, monkeypatch, c
 
 def test_default_flags_resume_a_job(capsys):
     assert run(IMAGE) == 0
-    assert run(f"{IMAGE} --outputs auto") == 0
+    assert run(f"{IMAGE} --outputs auto --estimator auto --direction auto") == 0
     assert "0 explained, 2 already done" in capsys.readouterr().out
 
 
@@ -142,7 +177,7 @@ def test_out_in_a_loop_of_links(command, capsys):
 @pytest.mark.parametrize("fault", [lambda: len(1), lambda: int("x"), lambda: {}["key"]])
 def test_an_unforeseen_error_is_not_the_users_mistake(fault, monkeypatch, capsys):
     monkeypatch.setattr("captum_api.Explanation.to_frame", lambda self: fault())
-    assert run("text good --model text_model") == 3
+    assert run("text good --model review_model") == 3
     assert "Traceback" in capsys.readouterr().err
     assert run(TEXT) == 1 and len(index()["failed"]) == 2
 
@@ -158,24 +193,8 @@ def test_each_rank_takes_its_own_gpu(monkeypatch):
     assert [pick_device("cuda")] == chosen == [torch.device("cuda:3")]
 
 
-def test_a_rank_that_fails_early_tells_the_others():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = str(server.getsockname()[1])
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": loopback}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-m", "captum_api.cli", *command.split(), "--out", "out"],
-            env=os.environ | group | {"WORLD_SIZE": "2", "RANK": str(rank)},
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for rank, command in enumerate([TEXT, TEXT.replace("texts.txt", "absent.txt")])
-    ]
-    try:
-        errors = [rank.communicate(timeout=240)[1] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [rank.returncode for rank in ranks] == [2, 2]
-    assert "rank 1: " in errors[0] and all("absent.txt" in error for error in errors)
+def test_a_rank_that_fails_early_tells_the_others(forked):
+    commands = TEXT, TEXT.replace("texts.txt", "absent.txt")
+    statuses, printed = forked(*([*command.split(), "--out", "out"] for command in commands))
+    assert statuses == [2, 2]
+    assert "rank 1: " in printed[0] and all("absent.txt" in text for text in printed)

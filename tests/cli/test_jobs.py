@@ -10,6 +10,7 @@ from captum_api.cli import _jobs
 from captum_api.cli._folder import Folder
 from captum_api.cli._inputs import Item
 
+NAMES = st.text("aA /\\.:\0-é\U00020000", max_size=300)
 ITEMS = [Item(name, name, name) for name in ("a", "b", "c")]
 
 
@@ -27,7 +28,7 @@ def results(out):
     return {name: (out / folder / "value").read_text() for name, folder in index["results"].items()}
 
 
-@given(st.text(), st.text())
+@given(NAMES, NAMES)
 def test_result_folders_are_safe_and_distinct(name, content):
     folder = Item(name, content, None).folder
     assert not set(folder) & set("/\\.:\0") and len(folder.encode()) < 255

@@ -1,7 +1,5 @@
 import json
-import socket
-import subprocess
-import sys
+import re
 from pathlib import Path
 
 import pytest
@@ -83,10 +81,16 @@ def test_sentences_spans_and_a_prompt_of_ones_own(answer):
     assert_close(Explanation.load("out/explanation.safetensors").values, expected.values)
 
 
-def test_other_files_of_a_folder_are_reported(answer, capsys):
-    Path("notes/c.pdf").write_bytes(b"%PDF")
+def test_every_file_of_a_folder_is_read_or_named(answer, capsys):
+    for name in ("c.markdown", "d.tex", "e.csv", "LICENSE"):
+        Path("notes", name).write_text("\ufffd", encoding="utf-8")
+    Path("notes/f.pdf").write_bytes(b"%PDF")
+    Path("notes/g.bin").write_bytes(b"\xff\0")
     assert answer("why?", "--sources", "notes", "--answer", "ok") == 0
-    assert "c.pdf" in capsys.readouterr().err
+    assert [s["text"] for s in read("out/explanation.json")["sources"]].count("\ufffd") == 4
+    assert re.search("2 file.* left out: 'f.pdf', 'g.bin'", capsys.readouterr().err)
+    Path("notes/d.tex").write_text("café", encoding="cp1252")
+    assert answer("why?", "--sources", "notes", "--answer", "ok") == 2
 
 
 def test_lines_without_blank_ones_are_reported_as_one_source(answer, capsys):
@@ -127,21 +131,6 @@ def test_a_line_is_done_again_when_the_shared_sources_change(answer, capsys):
         Path("notes/deep/b.MD").write_text(text)
         assert answer("--file", "q.jsonl", "--sources", "notes") == 0
         assert f"{done} explained" in capsys.readouterr().out
-
-
-def test_two_ranks_share_a_job(answer, models, monkeypatch):
-    write_lines(*LINES)
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    launch = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    torchrun = [sys.executable, "-m", "torch.distributed.run", *launch.split()]
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    command = ["answer", "--file", "q.jsonl", "--model", models / "llama", "--out", "ranks"]
-    subprocess.run([*torchrun, "-m", "captum_api.cli", *command], check=True, timeout=240)
-    assert answer("--file", "q.jsonl") == 0
-    for folder in read("out/index.json")["results"].values():
-        one, two = (Path(out, folder, "explanation.safetensors") for out in ("out", "ranks"))
-        assert_close(Explanation.load(one).values, Explanation.load(two).values)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ def write(tmp_path_factory):
         "région\tid\tunit price\ra, b\t1\t1.2005e3\rNone\t2\t-3.\r",
         "sep=;\nunit price;région;\n1200,5;a, b;\n-3;None;\n",
         "Prices, by region\n\nunit price;région\n1.200,5;a, b\n-3;None\n  \n",
+        'unit price,région,dose (mg; daily)\n1200.5,"a, b",1\n-3,None,2\n',
         'unit price,région\n"1,200.5","a, b",\n-3,None,\n',
         "unit price;région\n1\u00a0200.5;a, b\n-3;None\n",
     ],

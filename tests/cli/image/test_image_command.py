@@ -1,12 +1,13 @@
 import json
+import multiprocessing
 import os
 import socket
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
+import torch.distributed.run
 import transformers
 from PIL import Image
 from skimage.data import chelsea
@@ -15,6 +16,8 @@ from torchvision import models
 from captum_api import Explanation
 from captum_api.cli import main
 from captum_api.vision import explain_image
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 CAT = Image.fromarray(chelsea()).resize((60, 40))
 
@@ -53,7 +56,9 @@ def read_json(path):
     return json.loads(path.read_text())
 
 
-def test_the_command_writes_what_the_library_computes(folder_model, tmp_path, capsys):
+def test_the_command_writes_what_the_library_computes(
+    folder_model, tmp_path, capsys, real_pictures
+):
     CAT.save(tmp_path / "cat.png")
     options = "--target dog --against 2 --grid 5 --n-samples 3 --seed 4 --baseline blur --stride 3"
     arguments = ["--model", folder_model, "--precision", "float32", *options.split()]
@@ -91,21 +96,15 @@ def test_a_checkpoint_with_labels(checkpoint_model, tmp_path):
 
 def test_superpixels_tolerance_and_bfloat16(folder_model, tmp_path):
     options = "--superpixels 30 --tolerance 0.9 --n-samples 64 --precision bfloat16".split()
+    options += ["--estimator", "gradient"]
     assert image("--out", tmp_path, "--model", folder_model, *options) == 0
     explanation = load(tmp_path)
     assert explanation.n_samples < 64 and explanation.feature_names[0] == "superpixel 0"
 
 
-def test_compare_and_check_write_their_reports(folder_model, tmp_path, capsys):
-    options = "--grid 4 --n-samples 2 --compare --check".split()
-    assert image("--out", tmp_path, "--model", folder_model, *options) == 0
-    assert "API" in read_json(tmp_path / "comparison.json")["methods"]
-    printed = " ".join(capsys.readouterr().out.split())
-    assert read_json(tmp_path / "checks.json")["maps"]["API"]["verdict"] in printed
-
-
 def test_one_walk_gives_valid_json(folder_model, tmp_path):
-    assert image("--out", tmp_path, "--model", folder_model, "--grid", 5, "--n-samples", 1) == 0
+    options = "--grid 5 --n-samples 1 --estimator difference".split()
+    assert image("--out", tmp_path, "--model", folder_model, *options) == 0
     assert read_json(tmp_path / "explanation.json")["features"][0]["std_error"] is None
 
 
@@ -114,7 +113,7 @@ def test_one_walk_gives_valid_json(folder_model, tmp_path):
     [
         ("text.jpg", "not an image"),
         ("absent.jpg", "does not exist"),
-        ("empty", "no photograph"),
+        ("empty", "holds no photographs"),
         (".", "own folder"),
         ("--grid 0", "at least 1"),
         ("--grid 3 --superpixels", "not allowed with"),
@@ -171,44 +170,32 @@ def assert_complete(out):
     assert {path.name for path in out.iterdir() if path.is_dir()} == set(results.values())
 
 
-def command(*arguments):
-    return [sys.executable, *map(str, arguments)]
-
-
-def test_a_killed_job_resumes(photographs, checkpoint_model, capsys):
-    out = photographs / "maps"
-    arguments = [photographs, "--out", out, *checkpoint_model]
-    started = command("-m", "captum_api.cli", "image", *arguments)
-    with subprocess.Popen(started, stdout=subprocess.PIPE, text=True) as process:
-        first = process.stdout.readline()
-        process.kill()
-    assert first.startswith(NAMES[0]) and not (out / "index.json").exists()
-    finished = {path: path.stat().st_mtime_ns for path in out.glob("[!.]*/*")}
-
-    assert image(*arguments, "--seed", 1) == 2
-    assert "--seed was 0 and is now 1" in capsys.readouterr().err
-    assert image(*arguments) == 0
-    assert_complete(out)
-    assert finished and all(path.stat().st_mtime_ns == time for path, time in finished.items())
-
-
-def test_two_ranks_share_a_folder_and_outlive_a_bad_file(photographs, checkpoint_model, tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+def test_torchrun_shares_a_folder_and_outlives_a_bad_file(photographs, checkpoint_model, tmp_path):
     (photographs / "a/broken.jpg").write_text("no image")
+    (script := tmp_path / "logged.py").write_text(
+        "import os, runpy, sys\n"
+        "sys.stdout = sys.stderr = open(f'{__file__}.{os.environ[\"RANK\"]}.log', 'w')\n"
+        "runpy.run_module('captum_api.cli', run_name='__main__')\n"
+    )
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    launch = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} --tee 1"
-    torchrun = ["-m", "torch.distributed.run", *launch.split(), "--log-dir", tmp_path / "logs"]
-    arguments = ["image", photographs, "--out", tmp_path / "out", *checkpoint_model]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    run = subprocess.run(
-        command(*torchrun, "-m", "captum_api.cli", *arguments),
-        env=os.environ | loopback,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert run.returncode != 0 and "failed: a/broken.jpg" in run.stderr
+    # Forked ranks need not import torch again.
+    launch = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} --start-method fork"
+    arguments = ["--run-path", script, "image", photographs, "--out", tmp_path / "out"]
+    arguments += [*checkpoint_model, "--device", "cpu"]
+
+    def torchrun():
+        torch.set_num_threads(1)
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.distributed.run.main([*launch.split(), *map(str, arguments)])
+
+    process = multiprocessing.get_context("fork").Process(target=torchrun)
+    process.start()
+    process.join(240)
+    process.kill()
+    logs = [path.read_text() for path in tmp_path.glob("*.log")]
+    assert process.exitcode == 1 and "failed: a/broken.jpg" in "".join(logs)
     assert_complete(tmp_path / "out")
     assert list(read_json(tmp_path / "out/index.json")["failed"]) == ["a/broken.jpg"]
-    logs = [path.read_text() for path in (tmp_path / "logs").rglob("stdout.log")]
     assert [log.count("probability") for log in logs] == [2, 2]

@@ -166,11 +166,31 @@ def test_no_code_in_a_checkpoint_runs(tmp_path):
     assert not (tmp_path / "copied").exists()
 
 
-def test_of_two_models_the_plain_one_is_taken_with_a_warning(tmp_path):
+@pytest.mark.parametrize("average", ["ema", "state_dict_ema", "modelEMA", "swa_model"])
+def test_a_model_beside_its_moving_average_or_its_copy_is_taken(average, tmp_path):
+    saved, loaded = network(3).state_dict(), network()
+    torch.save({average: network(3).state_dict(), "model": saved, "best": saved}, tmp_path / "a")
+    load_weights(loaded, tmp_path / "a")
+    torch.testing.assert_close(loaded.state_dict(), saved)
+
+
+@pytest.mark.parametrize("keys", [("teacher", "student"), ("init", "best_model"), ("cinema", "a")])
+def test_of_two_models_the_user_chooses(keys, tmp_path):
+    first, second = network(3), network(3)
+    saved = first.state_dict(), with_dropout(second).state_dict(prefix="module.")
+    torch.save(dict(zip(keys, saved, strict=True)), tmp_path / "a")
+    for key in (None, "other"):
+        with pytest.raises(ValueError, match=f"'{keys[0]}', '{keys[1]}.module'.*--weights-key"):
+            load_weights(network(), tmp_path / "a", key)
+    for key, expected in (keys[0], first), (keys[1], second), (f"{keys[1]}.module", second):
+        load_weights(loaded := network(), tmp_path / "a", key)
+        torch.testing.assert_close(loaded.state_dict(), expected.state_dict())
+
+
+def test_a_training_checkpoint_in_torchs_first_format(tmp_path):
     saved, loaded = network(3), network()
-    torch.save({"ema": network(3).state_dict(), "model": saved.state_dict()}, tmp_path / "a")
-    with pytest.warns(UserWarning, match="2 models"):
-        load_weights(loaded, tmp_path / "a")
+    torch.save(training_checkpoint(saved), tmp_path / "a", _use_new_zipfile_serialization=False)
+    load_weights(loaded, tmp_path / "a")
     torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
 
 

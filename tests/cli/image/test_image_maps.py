@@ -93,6 +93,25 @@ def test_the_library_chooses_the_estimator_and_no_other_map_is_paid_for(flags, o
     torch.testing.assert_close((load().values, load().shapley), (expected.values, expected.shapley))
 
 
+@pytest.mark.parametrize(
+    ("flags", "estimator"),
+    [("", "flips"), ("--estimator gradient", "gradient"), ("--stride 1", "gradient")],
+)
+def test_slopes_are_taken_only_when_asked_for(flags, estimator):
+    assert run(f"--grid 8 --maps api --precision float32 {flags}") == 0
+    assert record()["estimator"] == estimator
+
+
+@pytest.mark.parametrize(("flag", "side", "value"), [("", -1, -1), ("--direction up", 1, -0.5)])
+def test_the_side_is_that_to_which_the_output_moved(flag, side, value, capsys):
+    assert run(f"--maps api --target green --against red {flag}") == 0
+    assert record()["direction"] == side
+    assert [row["value"] for row in record()["features"]] == [value, 0, 0, value]
+    printed = capsys.readouterr().out
+    assert ("pushes the output down" in printed) == (side < 0)
+    assert ("Top by API: row 0, column 0 (-1.00)" in printed) == (side < 0)
+
+
 def test_a_map_from_one_walk_is_labelled(titles, capsys):
     assert run("--grid 6 --maps class,api --n-samples 1") == 0
     assert titles == ["Class map (noise unknown)", "API (noise unknown)"]

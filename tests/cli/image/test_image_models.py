@@ -12,6 +12,8 @@ from torchvision import models
 from captum_api import Explanation
 from captum_api.cli import main
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
@@ -74,10 +76,19 @@ def test_one_logit_takes_two_names(tmp_path):
 
 def test_a_regression_has_no_probability(tmp_path, capsys):
     save_model()
-    assert run("--outputs scores --compare") == 0
+    assert run("--outputs scores --compare --maps api") == 0
     assert result().probability is None and "probability" not in capsys.readouterr().out
     table = json.loads((tmp_path / "out/comparison.json").read_bytes())["methods"]
     assert "features_to_match" not in table["API"]
+
+
+def test_a_flag_chooses_one_of_two_models():
+    teacher, student = save_model(), save_model()
+    torch.save({"teacher": teacher.state_dict(), "student": student.state_dict()}, "model.pt")
+    np.save("a.npy", (inputs := torch.randn(3, 32, 32)).numpy())
+    assert run("a.npy") == 2
+    assert run("a.npy --weights-key student --target 1 --maps api") == 0
+    torch.testing.assert_close(result().output, student(inputs[None])[:, 1])
 
 
 def test_a_size_that_the_model_cannot_take_is_named(capsys):

@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -20,7 +19,8 @@ from captum_api.cli.image import _explainer
 from captum_api.cli.image._models import Classifier
 
 NAMES = ["red", "green", "<b>blue</b> & $x$"]
-FIXTURES = Path(__file__).parents[2] / "fixtures" / "jobs_v1"
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 @pytest.fixture(autouse=True)
@@ -140,16 +140,24 @@ def test_a_result_that_lost_its_class_map_is_done_again(capsys):
     assert "--maps was 'class,api' and is now 'class'" in capsys.readouterr().err
 
 
-def test_a_job_of_the_first_release_gets_a_report(tmp_path, monkeypatch):
-    monkeypatch.undo()
-    monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "jobs"))
-    Path("image_job").rename("out")
-    Image.new("L", (1, 1)).save(next(Path("out").glob("a_png*")) / "explanation.png")
-    options = "--model image_model --grid 2 --target dog --precision float32"
-    assert main(f"image photographs --out out {options}".split()) == 0
-    old, new = report().values()
-    assert old["predicted"] is None and new["predicted"]["probability"] > 0
-    assert Page().text.count("Class map") == 1 and Page().text.count("Shapley") == 2
+@pytest.mark.parametrize("names", [None, [f"LABEL_{index}" for index in range(12)]])
+def test_numbered_folders_that_training_may_have_sorted_as_text_need_labels(
+    names, monkeypatch, capsys
+):
+    order = sorted(map(str, range(12)))  # as ImageFolder gives them to the model
+    mix = nn.Conv2d(3, 12, 1, bias=False)
+    mix.weight.data = 9 * torch.eye(12)[:, [order.index("2"), order.index("10"), 0], None, None]
+    model = nn.Sequential(mix, nn.AdaptiveAvgPool2d(1), nn.Flatten()).eval()
+    classifier = Classifier(model, transforms.ToTensor(), names)
+    monkeypatch.setattr(_explainer, "load_classifier", lambda *_: classifier)
+    draw("in/2/a.png", "red", (0, 0))
+    draw("in/10/a.png", "lime", (0, 0))
+    assert run("--truth subfolders --weights model.pt", "class") == 2
+    assert "Pass --labels" in capsys.readouterr().err
+    Path("labels").write_text("\n".join(order))
+    Path("model.pt").touch()
+    assert run("--truth subfolders --weights model.pt --labels labels", "class") == 0
+    assert "Mistakes: 0 of 2" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

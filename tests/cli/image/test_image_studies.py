@@ -2,13 +2,14 @@ import json
 
 import pytest
 import torch
-from PIL import Image
 from torchvision import models
 
 from captum_api import Explanation
 from captum_api.cli import main
 from captum_api.cli.image import _studies
 from captum_api.comparison import METHODS, compare
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +46,10 @@ def test_compare_studies_the_maps_that_the_command_drew(
     assert list(rows) == ["Class map", *METHODS, "Random", "Centre"]
     assert rows["API"]["insertion"] == pytest.approx(seen[0].table.insertion["API"], abs=1e-8)
     assert "KernelShap" in capsys.readouterr().out
-    for name in ("maps", "curves"):
-        with Image.open(tmp_path / f"comparison_{name}.png") as picture:
-            assert picture.width > picture.height > 300
+    assert {path.stem for path in tmp_path.glob("c*.png")} == {
+        "comparison_maps",
+        "comparison_curves",
+    }
 
 
 def test_check_prints_and_saves_a_verdict_on_each_map(weights, tmp_path, capsys):

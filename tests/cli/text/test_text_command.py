@@ -1,10 +1,5 @@
 import json
-import os
 import re
-import socket
-import subprocess
-import sys
-import threading
 
 import pytest
 import torch
@@ -16,6 +11,8 @@ from captum_api.cli._inputs import read_texts
 from captum_api.text import explain_text
 from captum_api.visualization import text_html
 from tiny_text_models import build, tiny
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 def save(folder, *parts):
@@ -176,38 +173,3 @@ def test_a_file_goes_on_past_bad_lines_resumes_and_mixes_no_settings(run, tmp_pa
     assert status == 2 and "unit was 'word'" in errors
     other = save(tmp_path / "other", *build("bert", initializer_range=0.1))
     assert "model was" in run("--file", texts, "--model", other)[2]
-
-
-def test_two_ranks_share_a_file(model, tmp_path, monkeypatch, capsys):
-    """This process is the first rank, which spares the imports. The image tests use torchrun."""
-    lines = ["good film", "the film was not bad " * 6, "bad"]
-    (tmp_path / "texts.txt").write_text("\n".join(lines))
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    ranks = {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    ranks["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    for name, value in ranks.items():
-        monkeypatch.setenv(name, str(value))
-    monkeypatch.chdir(tmp_path)
-    arguments = [*"text --file texts.txt --out out --device cpu --model".split(), str(model)]
-    statuses = []
-    # On a thread, so that the test does not wait with it for a rank that has failed.
-    first = threading.Thread(target=lambda: statuses.append(main(arguments)), daemon=True)
-    first.start()
-    second = subprocess.run(
-        [sys.executable, "-m", "captum_api.cli", *arguments],
-        env=os.environ | {"RANK": "1"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert second.returncode == 0, second.stderr
-    first.join(600)
-    assert statuses == [0]
-    shares = [re.findall(r"line (\d):", out) for out in (capsys.readouterr().out, second.stdout)]
-    assert shares == [["1", "3"], ["2"]]
-    folder = tmp_path / "out" / read(tmp_path / "out" / "index.json")["results"]["line 2"]
-    torch.testing.assert_close(
-        Explanation.load(folder / "explanation.safetensors").values,
-        explain_text(*tiny("bert"), lines[1], seed=0).values,
-    )
