@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from ..estimators import Settings, with_evidence
+from ..estimators import Settings, with_findings
 from ..explanation import Evidence, Explanation
 from ..game import Game, OnBatch
 from ._simulation import Simulation
@@ -50,7 +50,7 @@ def add_evidence(
             RowGame(simulation, row),
             replace(one, run=replace(one.run, n_evaluations=spent), **guides),
         )
-        (found,) = with_evidence(game, own, settings, exact=has_table).evidence or []
+        (found,) = with_findings(game, own, settings, exact=has_table).evidence or []
         sets = {kind: placed(getattr(found, kind)) for kind in ("sufficient", "necessary")}
         records.append(replace(found, **sets))
         count = count if is_exact else max(count, spent + len(game.game.cache))

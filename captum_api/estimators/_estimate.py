@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from ._estimator import Estimate, Estimator, Unfit
 from ._plan import Plan, Step, make_plan
 from ._settings import Settings
 from .runtime import CachedGame, Ranks
-from .search import estimate_screened, find_evidence
+from .search import FollowUp, Screen, add_findings, estimate_screened
 
 _RANDOM = "The model is random, and these values are those of its mean output."
 
@@ -24,6 +23,7 @@ def estimate(
     settings: Settings,
     feature_names: Iterable[str] | None = None,
     plan: Plan | None = None,
+    follow_up: FollowUp | None = None,
 ) -> Explanation:
     """A task that explains its examples part by part passes the plan that it made for all."""
     ranks = Ranks(settings.process_group)
@@ -33,10 +33,22 @@ def estimate(
     seed = ranks.agree(game, settings)
 
     def explain(plan: Plan) -> Explanation:
-        run = partial(_run, plan=plan, ranks=ranks, seed=seed)
-        if plan.screen is None:
-            return run(game, settings)
-        return estimate_screened(game, settings, plan.screen, run)
+        """The screen, the values and the searches, through one cache."""
+        planned = plan.checks if plan.screen else plan.evaluations
+        with closing(CachedGame(game, ranks, settings.progress, planned)) as cached:
+
+            def of_the_kept(few: Game, rest: Settings) -> Explanation:
+                own = make_plan(few, rest)
+                cached.expect_more(own.evaluations)
+                return _run(few, CachedGame(few, Ranks(None), None, 0), rest, own, seed)
+
+            if plan.screen is None:
+                found = _run(game, cached, settings, plan, seed)
+            else:
+                budget = settings.max_evaluations - plan.evaluations + plan.checks
+                screen = Screen(cached, plan.places, plan.screen, budget, seed)
+                found = estimate_screened(game, cached, settings, screen, of_the_kept)
+            return add_findings(game, cached, found, settings, follow_up)
 
     found = explain(first)
     if ranks.must_start_again(game):
@@ -44,33 +56,29 @@ def estimate(
     return replace(found, feature_names=names)
 
 
-def _run(game: Game, settings: Settings, plan: Plan, ranks: Ranks, seed: int) -> Explanation:
-    """The values, then Shapley values if those lack them, then the searches, through one cache."""
-    planned = plan.evaluations - plan.screen_evaluations
-    with closing(CachedGame(game, ranks, settings.progress, planned)) as cached:
+def _run(game: Game, cached: CachedGame, settings: Settings, plan: Plan, seed: int) -> Explanation:
+    """The values, and then Shapley values if those lack them."""
 
-        def take(step: Step) -> tuple[Estimator, Estimate]:
-            estimator = step.kind(game, step.settings)
-            return estimator, estimator.run(cached, torch.Generator().manual_seed(seed))
+    def take(step: Step) -> tuple[Estimator, Estimate]:
+        estimator = step.kind(game, step.settings)
+        return estimator, estimator.run(cached, torch.Generator().manual_seed(seed))
 
-        try:
-            (estimator, found), note = take(plan.values), plan.note
-        except Unfit as unfit:
-            left = settings.max_evaluations - cached.evaluations
-            if not (step := plan.fallback and plan.fallback.within(game, left)):
-                raise ValueError(
-                    f"No model could be fitted, since {unfit}, and max_evaluations leaves too "
-                    "little for a walk. Raise it, or pass estimator='difference'."
-                ) from None
-            cached.expect_more(step.evaluations)
-            (estimator, found), note = take(step), f"Walks ran in place of a fit, since {unfit}."
-        parts = dict(found.parts)
-        if plan.shapley is not None:
-            added = take(plan.shapley)[1].parts
-            parts |= {"shapley": added["values"], "shapley_error": added["std_error"]}
-        fields: dict[str, Any] = {}
-        if settings.evidence:
-            fields["evidence"] = find_evidence(game, cached, parts, settings)
+    try:
+        (estimator, found), note = take(plan.values), plan.note
+    except Unfit as unfit:
+        left = settings.max_evaluations - cached.evaluations - plan.checks
+        if not (step := plan.fallback and plan.fallback.within(game, left)):
+            raise ValueError(
+                f"No model could be fitted, since {unfit}, and max_evaluations leaves too "
+                "little for a walk. Raise it, or pass estimator='difference'."
+            ) from None
+        cached.expect_more(step.evaluations)
+        (estimator, found), note = take(step), f"Walks ran in place of a fit, since {unfit}."
+    parts = dict(found.parts)
+    if plan.shapley is not None:
+        added = take(plan.shapley)[1].parts
+        parts |= {"shapley": added["values"], "shapley_error": added["std_error"]}
+    fields: dict[str, Any] = {}
     sides = game.sides(settings.direction, parts["baseline_output"], parts["output"])
     for name, part in parts.items():
         moved = part.movedim(-1, 0).reshape(*game.shape, *part.shape[:-1])

@@ -1,6 +1,7 @@
 """The one place that chooses what runs, and that keeps the budget."""
 
 import math
+from bisect import bisect
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from ._exact import Exact, ExactByClasses
 from ._flips import Flips
 from ._settings import Settings
 from .fitted import Draws, Posterior, Surrogate
-from .search import most_screen_evaluations
+from .search import after_screen, screen_evaluations
 from .walks import Difference, Gradient
 
 Kind = type[Estimator]
@@ -59,8 +60,10 @@ class Plan:
     """What will run on a game. The searches for evidence and backups get what it leaves.
 
     Attributes:
-        screen: How many features a screen keeps for the other steps, or None for no screen.
-        screen_evaluations: The most that the screen evaluates.
+        screen: The most features that a screen keeps, or None for no screen. The other steps are
+            planned for that many, and again for those that pass.
+        places: How many it keeps even if the output needs fewer.
+        checks: The evaluations that the screen or the searches are sure to get.
         values: What gives the values.
         fallback: What runs in its place, on the rest of the budget, if a fit fails its check.
         shapley: What adds Shapley values after coarse walks, which give none.
@@ -68,7 +71,8 @@ class Plan:
     """
 
     screen: int | None = None
-    screen_evaluations: int = 0
+    places: int = 0
+    checks: int = 0
     values: Step
     fallback: Step | None = None
     shapley: Step | None = None
@@ -77,7 +81,7 @@ class Plan:
     @property
     def evaluations(self) -> int:
         added = self.shapley.evaluations if self.shapley else 0
-        return self.screen_evaluations + self.values.evaluations + added
+        return self.checks + self.values.evaluations + added
 
     @property
     def is_exact(self) -> bool:
@@ -88,7 +92,7 @@ class Plan:
         """Whether it only averages along fixed walks, so that games may be averaged afterwards."""
         settings = self.values.settings
         is_linear = not settings.needs_interactions and not settings.tolerance
-        return is_linear and self.values.kind is Difference
+        return is_linear and self.values.kind is Difference and not self.screen
 
 
 def eligible(settings: Settings) -> list[Kind]:
@@ -113,13 +117,24 @@ def make_plan(game: Game, settings: Settings) -> Plan:
 
 
 def _plan(game: Game, settings: Settings, is_probed: bool) -> Plan:
-    if (keep := _screen(game.n_features, settings)) is not None:
-        spent = most_screen_evaluations(game.n_features)
-        left = max(settings.max_evaluations - spent, 1)
-        rest = replace(settings, screen=None, max_evaluations=left)
-        inner = _unscreened(Subgame(game, torch.arange(keep)), rest, is_probed)
-        return replace(inner, screen=keep, screen_evaluations=spent)
-    return _unscreened(game, settings, is_probed)
+    n = game.n_features
+
+    def leaving(checks: int, few: Game) -> Plan:
+        return replace(_unscreened(few, after_screen(settings, checks), is_probed), checks=checks)
+
+    if (places := _screen(n, settings)) is None:
+        plan = _unscreened(game, settings, is_probed)
+        # A table holds all that a search may ask.
+        return plan if plan.is_exact or not settings.checks else leaving(settings.checks * n, game)
+
+    def keeping(most: int) -> Plan:
+        plan = leaving(screen_evaluations(n, most), Subgame(game, torch.arange(most)))
+        return replace(plan, screen=most, places=places)
+
+    # The user's number is a cap. The task's is a wish, and only the budget caps it.
+    wider = range(places + 1, places if settings.screen else n + 1)
+    more = bisect(wider, settings.max_evaluations, key=lambda most: keeping(most).evaluations)
+    return keeping(places + more)
 
 
 def _screen(n: int, settings: Settings) -> int | None:

@@ -54,7 +54,9 @@ class Preferences:
         walks_with_tolerance: The most walks under a tolerance.
         slope_walks: The walks of `gradient`.
         stride: Its stride.
-        screen: Of more features than the first number, a screen keeps the second.
+        screen: Of more features than the first number, a screen keeps the second, or as many
+            as the output needs.
+        checks: The evaluations for each feature that the task's own search cannot do without.
     """
 
     fit: Fit | None = None
@@ -67,6 +69,7 @@ class Preferences:
     slope_walks: int = USUAL_WALKS
     stride: int = 1
     screen: tuple[int, int] | None = None
+    checks: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +136,11 @@ class Settings:
     @property
     def needs_interactions(self) -> bool:
         return RULES[self.rule].clips or self.pairs
+
+    @property
+    def checks(self) -> int:
+        """The evaluations for each feature that the values must leave, as for leave-one-out."""
+        return max(self.preferences.checks, bool(self.backups))
 
     @property
     def is_coarse(self) -> bool:

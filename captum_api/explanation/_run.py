@@ -18,6 +18,8 @@ class Run:
         freedom: The degrees of freedom of `std_error`; 0 if it rests on too little.
         screened_out: After a screen, the positions of the features that took no part in the
             walks. Their API value is their `solo`, and their other parts are 0.
+        screen_loss: The largest change that those were seen to cause, one or all together, as a
+            share of the output's.
         note: What else a reader must know of it, such as why a fit gave way to walks.
     """
 
@@ -26,6 +28,7 @@ class Run:
     n_evaluations: int
     freedom: float = math.inf
     screened_out: list[int] | None = None
+    screen_loss: float | None = None
     note: str | None = None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from .._task import task_settings, weight_of
-from ..estimators import Plan, Preferences, Ranks, Settings, estimate, make_plan, with_evidence
+from ..estimators import Plan, Preferences, Ranks, Settings, estimate, make_plan, with_findings
 from ..explanation import Explanation, concatenate
 from ._features import Groups, TableFeatures
 from ._game import SplitGame, Table, TableGame
@@ -121,4 +121,4 @@ def _explain_rows(table: Table, rows: range, settings: Settings, plan: Plan) -> 
     split = estimate(
         game, replace(settings, evidence=None, backups=None), table.features.names, plan
     )
-    return with_evidence(TableGame(table, rows), game.mean(split, settings.direction), settings)
+    return with_findings(TableGame(table, rows), game.mean(split, settings.direction), settings)

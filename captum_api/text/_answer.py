@@ -17,7 +17,7 @@ from ..explanation.subjects import Answer
 from ..game import AnswerGame
 from ._deletion import Options, list_texts
 from ._prompts import Prompt, check_language_model, default_prompt, greedy_answer, tokenize_prompts
-from ._roles import with_roles
+from ._roles import estimate_with_roles
 from ._units import check_text, unit_spans
 
 _PREFERENCES = Preferences(fit="own", exact=2**6, walks=(2, 2), slope_walks=2, screen=(12, 8))
@@ -128,14 +128,16 @@ def explain_answer(
         answer_spans=places,
         scale=scale,
     )
-    explanation = replace(checked.estimate(game, names), target_name=answer, subject=subject)
+    explanation = replace(
+        estimate_with_roles(game, checked.settings, names, subject), target_name=answer
+    )
     if game.scorer.needs_no_source:
         warnings.warn(
             "The model gives this answer with no source at all, so it need not rest on any. The "
             "values show only how much surer each source makes it.",
             stacklevel=2,
         )
-    return checked.count(with_roles(explanation, game), game)
+    return checked.count(explanation, game)
 
 
 def _name_sources(sources: object) -> tuple[list[str], list[str]]:

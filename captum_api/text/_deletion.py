@@ -1,11 +1,8 @@
 """What the tasks that delete parts of a text share: their options, and their estimate."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
-
-import torch
 
 from .._base import check_count
 from .._task import task_settings
@@ -47,17 +44,4 @@ class Options:
         return replace(explanation, run=replace(explanation.run, n_evaluations=game.n_scored))
 
     def estimate(self, game: TextGame, names: list[str]) -> Explanation:
-        explanation = estimate(game, self.settings, names)
-        if explanation.unexplained is not None:
-            _warn_of_a_poor_screen(explanation, explanation.unexplained)
-        return explanation
-
-
-def _warn_of_a_poor_screen(explanation: Explanation, missed: torch.Tensor) -> None:
-    gain = explanation.output - explanation.baseline_output
-    if (missed * gain.sign()).max() > gain.abs().max() / 2:
-        warnings.warn(
-            "The parts that passed the screen give less than half of what all of them give, so "
-            "the output rests on many small contributions. Raise screen (--screen).",
-            stacklevel=4,
-        )
+        return estimate(game, self.settings, names)

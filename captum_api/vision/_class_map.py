@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from .._base import check_count, settle_seed
 from .._task import ClassNames
-from ..estimators import Settings, with_evidence
+from ..estimators import Settings, with_findings
 from ..explanation import Explanation, Layout, Run
 from ..game import LayerPaths, Model, ModelGame, trace_layers
 from ._layers import Cells, Layers, check_token_order, choose_layers
@@ -42,6 +42,7 @@ def class_map(
     feature_mask: Any = None,
     additional_forward_args: Any = None,
     evidence: bool | float = False,
+    backups: bool | float = False,
     max_evaluations: int = 1_000_000,
     **options: Any,
 ) -> Explanation:
@@ -59,7 +60,8 @@ def class_map(
             (the default), ``"black"``, ``"mean"``, ``"blur"``, a number or a tensor.
         evidence: Whether to find patches that are enough for the class, and patches without which
             it is lost. The map leads the search, and forward passes of the model check each set.
-        max_evaluations: The most that this search may bring ``n_evaluations`` to.
+        backups: Whether to find the patches that matter only once others are absent, likewise.
+        max_evaluations: The most that these searches may bring ``n_evaluations`` to.
         **options: ``n_samples``, ``seed``, ``show_progress`` and ``perturbations_per_eval``, as
             :meth:`ClassMap.attribute` takes them.
 
@@ -68,7 +70,9 @@ def class_map(
         :func:`~captum_api.visualization.plot_image`.
     """
     progress = "Class map" if options.get("show_progress") else None
-    search = Settings(evidence=evidence, max_evaluations=max_evaluations, progress=progress)
+    search = Settings(
+        evidence=evidence, backups=backups, max_evaluations=max_evaluations, progress=progress
+    )
     prepared = prepare_image(
         model,
         image,
@@ -87,7 +91,7 @@ def class_map(
     explanation = ClassMap(prepared.forward, layers).explain(**arguments, **options)
     batch = options.get("perturbations_per_eval")
     game = ModelGame(prepared.forward, **arguments, perturbations_per_eval=batch)
-    explanation = with_evidence(game, explanation, search)
+    explanation = with_findings(game, explanation, search)
     return prepared.described(replace(explanation, feature_names=prepared.feature_names))
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import naive
 from captum_api import Explanation
-from captum_api.estimators import Settings, with_evidence
+from captum_api.estimators import Settings, with_findings
 from captum_api.game import Game
 from naive import API, CLASSES, SHAPLEY, Recorder
 
@@ -157,7 +157,7 @@ def test_a_bad_share_is_refused_before_any_work(share):
 
 @pytest.mark.filterwarnings("ignore:The model has dropout")
 def test_a_noisy_model_cannot_check_evidence():
-    with pytest.raises(ValueError, match="no forward pass can check"):
+    with pytest.raises(ValueError, match="different outputs"):
         API(lambda x: x.sum(1) + torch.rand(len(x))).explain(torch.ones(1, 3), evidence=True)
 
 
@@ -170,6 +170,6 @@ def test_it_can_be_added_to_values_from_elsewhere(exact):
             return torch.stack([either_and(coalitions.float()), coalitions[:, 1].float()], 1)
 
     guide = API(either_and).explain(torch.ones(2, 3))
-    found = with_evidence(Rows(), guide, Settings(evidence=True), exact=exact).evidence
+    found = with_findings(Rows(), guide, Settings(evidence=True), exact=exact).evidence
     assert [own.sufficient for own in found] == [[(0, 2), (1, 2)], [(1,)]]
     assert found[0].complete == exact

@@ -188,7 +188,7 @@ def test_saved_and_loaded(tmp_path):
 def test_options_reach_the_estimate(capsys):
     sources = list("abcdefg")
     e = explain(sources=sources, rule="shapley", estimator="posterior", show_progress=True)
-    assert e.estimator == "posterior" and e.roles is None
+    assert e.estimator == "posterior" and len(e.roles[0]) == 7
     assert "Explaining" in capsys.readouterr().err
     first, second = (explain(sources=sources, n_samples=3, seed=1) for _ in range(2))
     assert first.n_samples == 3 and torch.equal(first.values, second.values)

@@ -90,9 +90,9 @@ def test_large_scores_keep_their_precision():
 
 
 def test_a_screen_that_misses_most_of_the_score_says_so():
-    with pytest.warns(UserWarning, match="Raise screen"):
-        e = explain_parts(Recorder(), list("abcdefghijkl"), separator="", screen=3)
+    e = explain_parts(Recorder(), list("abcdefghijkl"), separator="", screen=3)
     assert len(e.screened_out) == 9 and float(e.unexplained) == 9
+    assert e.screen_loss == 0.75 and "75% of the output's change. Raise screen" in repr(e)
 
 
 def test_the_result_is_drawn_like_any_text():

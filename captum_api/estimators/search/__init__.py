@@ -1,5 +1,8 @@
 """Searches that ask what happens without some features."""
 
-from ._evidence import find_evidence, with_evidence
-from ._screen import most_evaluations as most_screen_evaluations
-from ._screened import estimate_screened
+from ._backups import find_covers, one_for_each_feature
+from ._findings import FollowUp, add_findings, with_findings
+from ._inquiry import Inquiry
+from ._screen import Screen
+from ._screen import usual_evaluations as screen_evaluations
+from ._screened import after_screen, estimate_screened

@@ -1,138 +1,189 @@
-"""Finds the few features that matter among many, in a number of evaluations linear in n.
+"""Finds the features that matter among many, in few evaluations if those are few.
 
 A feature's *strength* is the largest change that it was seen to cause, as a share of the game's
-range. Three kinds of look find it:
-
-- *Alone* finds what is enough by itself, however many copies there are.
-- *Along a chain* of the features not yet found, halving wherever the value jumps, finds the member
-  that completes a team. The reversed chain finds the member at the team's other end.
-- *Beside* one feature that was found finds every copy of its partner.
+range. Each feature is first tried alone, and then left out. After that, one check is repeated: the
+*rest*, which has shown little strength, joins some of the strong features. If that changes the output,
+halving the rest finds a feature that does it. The screen ends when no check finds another.
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import random
+from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..runtime import CachedGame
+from ._inquiry import bits, members_of, values_of
 
-_NEGLIGIBLE, _FOUND, _TEAM, _ENOUGH_ALONE = 0.01, 0.25, 0.4, 0.75
-_PASSES, _PARTNER_LOOKS, _CHAIN_SEARCHES = 3, 4, 6
+# A place that is free goes to any feature that would show in a result of two digits.
+_VISIBLE = 0.01
+# What the rest may carry of the output: half of the tenth that a backup must be worth.
+ALMOST_NONE = 0.05
+# The least strength that is sought, which is the least effect that gives a source a role. An
+# output's range is at least this share of the largest, or its noise would count as strong.
+_STRONG = 0.25
+# Two pairs of opposite effect cancel in the whole rest. In a random part of it, each pair is whole
+# with a chance of one half, so that all these checks miss them once in 2^8 times.
+_RANDOM_CHECKS, _IN_A_PART = 8, math.sqrt(1 / 2)
 
 
-def most_evaluations(n: int) -> int:
-    return 2 + n + _PARTNER_LOOKS * n + _PASSES * 4 + _halvings(n)
+class Passed(NamedTuple):
+    """The positions that pass, and the largest change by the others, as a share of the range."""
+
+    kept: list[int]
+    lost: float
 
 
-def _halvings(n: int) -> int:
-    return _CHAIN_SEARCHES * math.ceil(math.log2(n))
+class _OutOfEvaluations(Exception):
+    """Ends a step of the screen, which keeps what it has found."""
 
 
-@dataclass(frozen=True, eq=False)
-class _Stretch:
-    """Features that join `base` in order, with the values before and after."""
-
-    base: list[int]
-    joining: list[int]
-    before: Tensor
-    after: Tensor
+def usual_evaluations(n: int, kept: int) -> int:
+    """Each feature alone and left out, the random checks, and a halving for each that is kept."""
+    return 3 + 2 * n + 2 * _RANDOM_CHECKS + kept * math.ceil(math.log2(n))
 
 
 class Screen:
-    """`solo` (n, G) holds each feature's contribution alone, and `full` (G,) is v(all)."""
+    """`ends` (2, G) holds v(∅) and v(all), and `solo` (n, G) each feature's contribution alone.
 
-    def __init__(self, cached: CachedGame, keep: int) -> None:
-        self._cached, self._keep = cached, keep
-        self._empty, self.full = cached.ends()
-        self._singles = self._values([[i] for i in range(cached.n)])
-        self.solo = self._singles - self._empty
-        ranges = torch.maximum(self.solo.abs().amax(0), (self.full - self._empty).abs())
-        # Each output has its say, but the noise of one that nothing moves must not take the places.
-        self._ranges = ranges.clamp(min=float(ranges.max()) / 4)
-        self._alone = self._share(self.solo)
-        self._strength = self._alone.clone()
-        self._halvings_left = _halvings(cached.n)
-        self._partnered: list[int] = []
-        self._completes_team = torch.zeros_like(self._alone, dtype=torch.bool)
+    Args:
+        places: How many features to keep even if they are weak.
+        most: How many to keep if the output needs them.
+        budget: The most evaluations.
+    """
 
-    def run(self) -> Tensor:
-        """The positions of the features to keep, ascending; at least one."""
-        self._look_for_partners(of_the_strongest=True)
-        for _ in range(_PASSES):
-            found = self._strongest(_FOUND)
-            self._search_chains(found)
-            self._look_for_partners()
-            if set(self._strongest(_FOUND)) == set(found):
-                break
-        return torch.tensor(sorted(self._strongest(_NEGLIGIBLE) or [0]), device=self._cached.device)
+    def __init__(self, cached: CachedGame, places: int, most: int, budget: int, seed: int) -> None:
+        self._cached, self._places, self._most, self._budget = cached, places, most, budget
+        self._random, self._everything = random.Random(seed), 2**cached.n - 1
+        self.ends = cached.ends()
+        empty, full = self.ends.cpu()
+        self._known = {0: empty, self._everything: full}
+        singles = [1 << i for i in range(cached.n)]
+        self.solo = self._values(singles) - empty
+        ranges = torch.maximum(self.solo.abs().amax(0), (full - empty).abs())
+        others = [self._everything ^ single for single in singles]
+        losses = full - self._values(others)
+        ranges = ranges.maximum(losses.abs().amax(0))
+        self._ranges = ranges.clamp(min=_STRONG * float(ranges.max()))
+        self._alone, left_out = (self._share(changes).tolist() for changes in (self.solo, losses))
+        self._strength: list[float] = list(map(max, self._alone, left_out))
+        # For each feature, the coalition in which it showed its strength.
+        self._witnesses = [others[i] * (left_out[i] > self._alone[i]) for i in range(cached.n)]
+        self._barren: set[int] = set()
+        self._n_found = 0
 
-    def _strongest(self, least: float) -> list[int]:
-        """What completed a team goes first, or many copies of one feature would crowd it out."""
-        priority = self._strength + self._completes_team * self._strength.max()
-        order = priority.argsort(descending=True, stable=True)[: self._keep]
-        return order[self._strength[order] >= least].tolist()
+    def run(self) -> Passed:
+        """It keeps at least one feature."""
+        with suppress(_OutOfEvaluations):
+            self._search()
+        # A feature that is left out keeps its `solo`, so what it showed beyond that counts twice.
+        kept = members_of(self._strong())
+        kept.sort(key=lambda i: self._alone[i] - 2 * self._strength[i])
+        with suppress(_OutOfEvaluations):
+            copies = [i for i in kept if 2 * self._alone[i] > self._strength[i]]
+            self._drop_the_spare(kept, copies, self._places)
+            self._drop_the_spare(kept, kept.copy(), self._most)
+            self._widen(kept)
+            self._fill(kept)
+            self._widen(kept)
+        kept = sorted(sorted(kept, key=lambda i: -self._strength[i])[: self._most] or [0])
+        self._budget += 1
+        rest = self._everything ^ bits(kept)
+        lost = [self._jump(bits(kept), rest), *(self._strength[i] for i in members_of(rest))]
+        return Passed(kept, min(max(lost), 1.0))
 
-    def _look_for_partners(self, of_the_strongest: bool = False) -> None:
-        """Tries every feature beside the strongest, or beside those that are not enough alone."""
-        while len(self._partnered) < (1 if of_the_strongest else _PARTNER_LOOKS):
-            waiting = [
-                i
-                for i in self._strongest(_FOUND)
-                if i not in self._partnered and (of_the_strongest or self._alone[i] < _ENOUGH_ALONE)
-            ]
-            if not waiting:
+    def _search(self) -> None:
+        """Seeks strong features, until there are no more or twice as many as can be kept."""
+        checks = _RANDOM_CHECKS
+        while self._n_found < 2 * self._most and checks:
+            if not self._check_the_witnesses():
+                beside = self._part(self._strong(), 1 / 2)
+                checks -= not self._find(beside, self._part(self._rest(), _IN_A_PART))
+
+    def _check_the_witnesses(self) -> bool:
+        """Where a feature showed its strength, the rest may hold its team or its copies."""
+        strong, known = self._strong(), self._n_found
+        contexts = [strong, 0]
+        for i in members_of(strong):
+            witness = self._witnesses[i] & strong
+            contexts += [witness | 1 << i, witness]
+        for beside in dict.fromkeys(contexts):
+            while (
+                beside not in self._barren
+                and self._n_found < 2 * self._most
+                and self._find(beside, self._rest())
+            ):
+                pass
+        return self._n_found > known
+
+    def _find(self, beside: int, joining: int) -> bool:
+        """Whether a strong feature is found among those that join."""
+        found = self._jump(beside, joining) >= _STRONG and self._halve(beside, joining, _STRONG)
+        if not found:
+            # The rest only shrinks, so it will show nothing here the next time either.
+            self._barren |= {beside} if joining == self._rest() else set()
+            return False
+        i, witness = found
+        self._strength[i], self._witnesses[i] = self._jump(witness, 1 << i), witness
+        self._n_found += 1
+        return True
+
+    def _halve(self, beside: int, joining: int, least: float = 0) -> tuple[int, int] | None:
+        """Follows the half that changes more, to one feature and the coalition that it joins."""
+        order = sorted(members_of(joining), key=lambda i: -self._strength[i])
+        while len(order) > 1:
+            first, second = order[: len(order) // 2], order[len(order) // 2 :]
+            jumps = self._jump(beside, bits(first)), self._jump(beside | bits(first), bits(second))
+            if max(jumps) < least:
+                return None
+            beside, order = (
+                (beside, first) if jumps[0] >= jumps[1] else (beside | bits(first), second)
+            )
+        return order[0], beside
+
+    def _drop_the_spare(self, kept: list[int], among: list[int], size: int) -> None:
+        """From the end go those that the output can do without, so that copies crowd out none."""
+        for i in among[::-1]:
+            if len(kept) > size and self._jump(bits(kept) ^ 1 << i, 1 << i) < ALMOST_NONE:
+                kept.remove(i)
+
+    def _widen(self, kept: list[int]) -> None:
+        """Adds features, however weak, until the rest carries almost none of the output."""
+        while len(kept) < self._most:
+            rest = self._everything ^ bits(kept)
+            carries = self._jump(bits(kept), rest) > ALMOST_NONE
+            if not (found := carries and self._halve(bits(kept), rest)):
                 return
-            self._partnered.append(waiting[0])
-            pairs = self._values([[waiting[0], i] for i in range(self._cached.n)])
-            gains = self._share(pairs - self._singles[waiting[0]])
-            self._strength = torch.maximum(self._strength, gains)
+            kept.append(found[0])
 
-    def _search_chains(self, found: list[int]) -> None:
-        """The chains start from nothing, and from what was found, which may hide or help a team."""
-        too_weak_alone = (self._alone < _ENOUGH_ALONE).nonzero()[:, 0].tolist()
-        rest = [i for i in too_weak_alone if i not in found]
-        if not rest:
-            return
-        stretches = []
-        for base in ([], found) if found else ([],):
-            before, after = self._values([base, base + rest])
-            stretches += [_Stretch(base, order, before, after) for order in (rest, rest[::-1])]
-        while stretches:
-            stretch = max(stretches, key=self._jump)
-            stretches.remove(stretch)
-            if len(stretch.joining) == 1:
-                i, jump = stretch.joining[0], self._jump(stretch)
-                self._strength[i] = max(float(self._strength[i]), jump)
-                self._completes_team[i] |= jump - self._alone[i] >= _TEAM
-            elif self._jump(stretch) >= _FOUND and self._halvings_left:
-                self._halvings_left -= 1
-                stretches += self._halve(stretch)
+    def _fill(self, kept: list[int]) -> None:
+        rest = [i for i, own in enumerate(self._strength) if own >= _VISIBLE and i not in kept]
+        rest.sort(key=lambda i: -self._strength[i])
+        kept += rest[: max(self._places - len(kept), 0)]
 
-    def _halve(self, stretch: _Stretch) -> list[_Stretch]:
-        half = len(stretch.joining) // 2
-        first, second = stretch.joining[:half], stretch.joining[half:]
-        middle = self._values([stretch.base + first])[0]
-        return [
-            _Stretch(stretch.base, first, stretch.before, middle),
-            _Stretch(stretch.base + first, second, middle, stretch.after),
-        ]
+    def _strong(self) -> int:
+        return bits(i for i, strength in enumerate(self._strength) if strength >= _STRONG)
 
-    def _jump(self, stretch: _Stretch) -> float:
-        return float(self._share(stretch.after - stretch.before))
+    def _rest(self) -> int:
+        return self._everything ^ self._strong()
+
+    def _part(self, coalition: int, chance: float) -> int:
+        return bits(i for i in members_of(coalition) if self._random.random() < chance)
+
+    def _jump(self, beside: int, joining: int) -> float:
+        before, after = self._values([beside, beside | joining])
+        return float(self._share(after - before))
 
     def _share(self, changes: Tensor) -> Tensor:
         """The size of changes (..., G) in the output that they move most."""
         return (changes.abs() / self._ranges).nan_to_num(nan=0, posinf=1).amax(-1)
 
-    def _values(self, coalitions: Iterable[list[int]]) -> Tensor:
-        members = list(coalitions)
-
-        def build(rows: Tensor) -> Tensor:
-            block = torch.zeros(len(rows), self._cached.n, dtype=torch.bool)
-            for row, index in enumerate(rows.tolist()):
-                block[row, members[index]] = True
-            return block.to(self._cached.device)
-
-        return self._cached.values(len(members), build)
+    def _values(self, coalitions: list[int]) -> Tensor:
+        if new := [one for one in dict.fromkeys(coalitions) if one not in self._known]:
+            # The last evaluation is kept for the measure of what was lost.
+            if len(self._known) + len(new) >= self._budget:
+                raise _OutOfEvaluations
+            self._known.update(zip(new, values_of(self._cached, new), strict=True))
+        return torch.stack([self._known[one] for one in coalitions])

@@ -1,47 +1,83 @@
 """An estimate that spends its walks on the features that pass a screen."""
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ...explanation import Explanation
-from ...game import Game, Subgame
+from ...game import Game, OnBatch, Subgame
 from .._settings import RULES, Settings
-from ..runtime import CachedGame, Ranks
-from ._evidence import with_evidence
-from ._screen import Screen, most_evaluations
+from ..runtime import CachedGame
+from ._screen import ALMOST_NONE, Passed, Screen
+
+
+class _Remembered(Game):
+    """A game whose values come through a cache, which counts them and shares them among ranks."""
+
+    def __init__(self, game: Game, cached: CachedGame) -> None:
+        self._cached, self._game = cached, game
+        self.n_features, self.shape, self.device = game.n_features, game.shape, game.device
+        self.result_dtype, self.noisy = game.result_dtype, game.noisy
+
+    def sides(self, direction: str, empty: Tensor, full: Tensor) -> Tensor:
+        return self._game.sides(direction, empty, full)
+
+    def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:
+        return self._cached.values(len(coalitions), coalitions.__getitem__).view(-1, *self.shape)
+
+
+def after_screen(settings: Settings, spent: int) -> Settings:
+    """What is left for the values of the features that passed."""
+    return replace(
+        settings,
+        max_evaluations=max(settings.max_evaluations - spent, 1),
+        screen=None,
+        evidence=None,
+        backups=None,
+        preferences=replace(settings.preferences, screen=None, checks=0),
+    )
 
 
 def estimate_screened(
-    game: Game, settings: Settings, keep: int, explain: Callable[[Game, Settings], Explanation]
+    game: Game,
+    cached: CachedGame,
+    settings: Settings,
+    screen: Screen,
+    explain: Callable[[Game, Settings], Explanation],
 ) -> Explanation:
-    """`explain` on at most `keep` features. The others are absent from every walk."""
-    n, ranks = game.n_features, Ranks(settings.process_group)
-    description = settings.progress and "Screening"
-    with closing(CachedGame(game, ranks, description, most_evaluations(n))) as cached:
-        screen = Screen(cached, keep)
-        kept = screen.run()
-    left = settings.max_evaluations - cached.evaluations
-    few = Subgame(game, kept, cached.ends())
-    inner = explain(few, replace(settings, max_evaluations=left, evidence=None))
+    """`explain` on the features that pass. The others are absent from every walk."""
+    n, passed = game.n_features, screen.run()
+    kept = torch.tensor(passed.kept, device=game.device)
+    few = Subgame(_Remembered(game, cached), kept, screen.ends)
+    inner = explain(few, after_screen(settings, cached.evaluations))
     solo = screen.solo.T.reshape(*game.shape, n).to(inner.values)
-    full = screen.full.view(game.shape).to(inner.output)
-    widened = replace(
+    ends = screen.ends.view(2, *game.shape).to(inner.output.device, game.output_dtype)
+    notes = [inner.run.note, passed.lost > ALMOST_NONE and _loss_note(n, passed, settings)]
+    return replace(
         inner,
         **_widen(inner, kept, solo),
         **game.describe_inputs(),
-        output=full,
-        unexplained=full - inner.output,
+        output=ends[1],
+        baseline_output=ends[0],
+        unexplained=ends[1] - inner.output,
         run=replace(
             inner.run,
-            screened_out=sorted(set(range(n)) - set(kept.tolist())),
-            n_evaluations=cached.evaluations + inner.n_evaluations,
+            screened_out=sorted(set(range(n)) - set(passed.kept)),
+            screen_loss=passed.lost,
+            n_evaluations=cached.evaluations,
+            note=" ".join(note for note in notes if note) or None,
         ),
     )
-    return with_evidence(game, widened, settings)
+
+
+def _loss_note(n: int, passed: Passed, settings: Settings) -> str:
+    remedy = "Raise screen." if settings.screen else "Pass screen=None to keep all."
+    return (
+        f"The screen left out {n - len(passed.kept)} of {n} features, and they make up to "
+        f"{passed.lost:.0%} of the output's change. {remedy}"
+    )
 
 
 def _widen(inner: Explanation, kept: Tensor, solo: Tensor) -> dict:

@@ -1,0 +1,104 @@
+"""The roles of sources, on games whose roles are known."""
+
+import random
+
+import pytest
+import torch
+
+import naive
+from captum_api.estimators import Settings
+from captum_api.explanation.subjects import Answer
+from captum_api.game import Game
+from captum_api.text._answer import _PREFERENCES
+from captum_api.text._roles import estimate_with_roles
+
+NEEDED, BACKED_UP, AGAINST, UNUSED = "needed", "backed up", "against", "unused"
+# A log probability, up to a constant, of the first sources; their roles; their copies.
+GAMES = {
+    "a and (b or c)": (lambda a, b, c: 5 * (a & (b | c)), [NEEDED, *[BACKED_UP] * 2], [[1, 2]]),
+    "three copies": (lambda a, b, c: 5 * (a | b | c), [BACKED_UP] * 3, [[0, 1, 2]]),
+    "two facts": (lambda a, b, c, d: 5 * ((a | b) & (c | d)), [BACKED_UP] * 4, [[0, 1], [2, 3]]),
+    "two false copies": (lambda a, b, c: 6 * a - 2 * (b | c), [NEEDED, AGAINST, AGAINST], []),
+    "sources that cancel": (lambda a, b: 3 * a - 3 * b, [NEEDED, AGAINST], []),
+    "an answer that falls": (lambda a, b: -4 * (a | b), [AGAINST] * 2, []),
+    "the best copy has no cover": (lambda a, b: 4 * b + 5 * (a & ~b), [BACKED_UP] * 2, [[0, 1]]),
+    "just necessary": (
+        lambda a, b, c: 39 * (a | b) * (c + 3.5) / 22,
+        [*[BACKED_UP] * 2, NEEDED],
+        [[0, 1]],
+    ),
+    "nothing matters": (lambda a: 0.01 * a, [UNUSED], []),
+}
+
+
+class Sources(Game):
+    def __init__(self, n, function):
+        self.n_features, self.shape, self.function = n, (1,), function
+
+    def values(self, coalitions, on_batch=None):
+        return self.function(coalitions).double()[:, None] - 10
+
+
+def explain(n, function, **options):
+    names, settings = list(map(str, range(n))), {"direction": "auto", "pairs": True} | options
+    answer = Answer(
+        texts=names,
+        spans=torch.zeros(n, 3),
+        question="?",
+        answer="y",
+        answer_spans=[(0, 1)],
+        scale="log",
+    )
+    settings = Settings(preferences=_PREFERENCES, **settings)
+    return estimate_with_roles(Sources(n, function), settings, names, answer)
+
+
+def assert_right(name, n, seed, **options):
+    function, roles, copies = GAMES[name]
+    order = random.Random(seed).sample(range(n), n)
+    noise = 0.01 * torch.randn(n, generator=torch.Generator().manual_seed(seed))
+
+    def game(x):
+        return function(*x[:, order[: len(roles)]].T) + x.float() @ noise
+
+    e = explain(n, game, seed=seed, **options)
+    assert [e.roles[0][i] for i in order] == roles + [UNUSED] * (n - len(roles))
+    assert e.copies[0] == sorted(sorted(order[i] for i in group) for group in copies)
+    values = game(torch.eye(n + 1, n) == 0)
+    naive.close(e.leave_one_out[0], values[-1] - values[:-1])
+    return e
+
+
+@pytest.mark.parametrize("n", [5, 8, 20])
+@pytest.mark.parametrize("name", GAMES)
+def test_planted_roles(name, n):
+    assert_right(name, n, seed=n, estimator="exact" if n == 5 else "difference")
+
+
+@pytest.mark.parametrize("n", range(7, 13))
+def test_a_and_either_of_two_in_every_seed(n):
+    for seed in range(3):
+        assert assert_right("a and (b or c)", n, seed).n_evaluations <= 1.5 * n**2
+
+
+def test_roles_need_no_pairs_and_agree_with_the_backups():
+    e = assert_right("two facts", 9, 0, rule="shapley", pairs=False, backups=True)
+    assert e.backup_groups == e.copies
+
+
+def test_copies_that_were_screened_out_have_their_role():
+    e = explain(20, lambda x: 5 * x[:, :5].any(1), screen=2, seed=0)
+    assert len(e.screened_out) == 18 and e.copies == [[[0, 1, 2, 3, 4]]]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_roles_contradict_neither_the_evidence_nor_leave_one_out(seed):
+    n, share = 4 + seed % 5, [0.8, 0.5, 0.95][seed % 3]
+    model = naive.network(n, seed=seed)
+    e = explain(n, lambda x: 20 * model(x.double())[:, 0].detach(), evidence=share, seed=seed)
+    roles, alone, evidence = e.roles[0], e.leave_one_out[0], e.evidence[0]
+    expected = (NEEDED, BACKED_UP) if e.output > e.baseline_output else (AGAINST,)
+    singles = [s[0] for s in evidence.sufficient + evidence.necessary if len(s) == 1]
+    assert all(roles[i] in expected for i in singles)
+    assert all(alone[i] > 0 for i in range(n) if roles[i] == NEEDED)
+    assert roles[alone.abs().argmax()] != UNUSED
