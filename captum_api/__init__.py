@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from .comparison import compare
     from .explanation import Backup, Explanation, importance, strongest_pairs
+    from .players import explain_game
 
 __all__ = [
     "AggregatedPositiveInteractions",
@@ -36,6 +37,7 @@ __all__ = [
     "compare",
     "comparison",
     "diagnostics",
+    "explain_game",
     "fast_copy",
     "importance",
     "masks",
@@ -56,6 +58,7 @@ _HOMES = {
     "LayerAggregatedPositiveInteractions": "attr",
     "LayerInteractionShapleySampling": "attr",
     "compare": "comparison",
+    "explain_game": "players",
     "fast_copy": "acceleration",
     "importance": "explanation",
     "strongest_pairs": "explanation",

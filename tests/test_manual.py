@@ -46,6 +46,14 @@ def test_every_page_with_code_has_a_test():
     assert pages and all(f"test_{page.stem}_page" in globals() for page in pages)
 
 
+def test_backups_page():
+    names = run_page("docs/backups.md")
+    assert names["explanation"].backup_groups == [[[0, 1]]]
+    assert names["tools"].values.tolist() == [[60, 60, 30, 0]]
+    assert "search backs up browser: it is worth 0 beside it, and 60" in repr(names["tools"])
+    assert names["resumable"].backup_groups == [[[0, 1]]]
+
+
 def test_evidence_page():
     explanation = run_page("docs/evidence.md")["explanation"]
     assert explanation.evidence[0].sufficient == [(0, 2), (1, 2)]

@@ -202,5 +202,5 @@ def test_a_bad_share_is_refused_before_any_work(share):
 
 @pytest.mark.filterwarnings("ignore:The model")
 def test_a_noisy_model_cannot_check_backups():
-    with pytest.raises(ValueError, match="different outputs.*backups"):
+    with pytest.raises(ValueError, match=r"different outputs.*backups"):
         SHAPLEY(lambda x: x.sum(1) + torch.rand(len(x))).explain(torch.ones(1, 3), backups=True)

@@ -2,7 +2,7 @@
 
 A feature's *strength* is the largest change that it was seen to cause, as a share of the game's
 range. Each feature is first tried alone, and then left out. After that, one check is repeated: the
-*rest*, which has shown little strength, joins some of the strong features. If that changes the output,
+*rest*, which are weak so far, joins some of the strong features. If that changes the output,
 halving the rest finds a feature that does it. The screen ends when no check finds another.
 """
 

@@ -1,0 +1,3 @@
+"""Any function of a set of players."""
+
+from ._explain import explain_game
