@@ -5,3 +5,4 @@ from ._plan import ESTIMATORS, Plan, eligible, make_plan
 from ._settings import DIRECTIONS, RULES, Preferences, Rule, Settings
 from .runtime import Ranks
 from .search import Inquiry, find_covers, one_for_each_feature, with_findings
+from .walks import SLOPES_NOTE

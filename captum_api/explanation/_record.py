@@ -22,6 +22,7 @@ from .subjects import Subject
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
 
 _FILE = RecordFormat("captum_api.Explanation", version=3, key="fields")
 
@@ -106,6 +107,15 @@ class Explanation(Values):
         """
         return to_shap(self, rule, self._labels(), self.feature_values)
 
+    def plot(self) -> Figure:
+        """The picture that suits the subject, with any backups below it, as a matplotlib figure.
+
+        A result with no subject gets bars. A notebook shows a result without this call.
+        """
+        from ..visualization import plot_explanation
+
+        return plot_explanation(self)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file, atomically."""
         tensors: dict[str, Tensor] = {}
@@ -153,6 +163,11 @@ class Explanation(Values):
 
     def __repr__(self) -> str:
         return printed(self, self._about, self._printable_labels)
+
+    def _repr_html_(self) -> str:
+        from ..visualization import explanation_html
+
+        return explanation_html(self)
 
     @property
     def _about(self) -> Subject:

@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from ..explanation import Explanation, check_explanation
+from ._backups import backups_html
 from ._evidence import named_evidence_html
-from ._figures import titled_maps
+from ._labels import source_names
 from ._page import html_legend, html_page, html_text
 from ._palette import text_colours
+from ._sources import source_sections
+from ._titles import run_note, side_note, titled_maps
 
 _STYLE = """
 & {max-width:76em}
@@ -66,31 +69,8 @@ def answer_html(explanation: Explanation, *, warnings: Iterable[str] = ()) -> st
         f'<div class="panels">\n{"".join(_panel(e, output) for output in outputs)}</div>\n</form>\n'
     )
     style = _STYLE + "".join(map(_CHOICE.format, outputs))
+    warnings = [*warnings, run_note(e)]
     return html_page("Sources of an answer", body, kind="answer", style=style, warnings=warnings)
-
-
-def source_names(explanation: Explanation) -> list[str]:
-    """Each source's name, or its number where it has no name but its text."""
-    named = zip(explanation.feature_names or [], explanation.texts or [], strict=True)
-    return [f"Source {i}" if name == text else name for i, (name, text) in enumerate(named, 1)]
-
-
-def source_sections(explanation: Explanation, output: int) -> list[tuple[str, list[int]]]:
-    """The sources that passed the screen, by role and by group of copies, strongest first."""
-    e, hidden = explanation, set(explanation.screened_out or [])
-    values = e.values.flatten(0, -2)[output]
-    order = [i for i in values.argsort(descending=True, stable=True).tolist() if i not in hidden]
-    if e.roles is None or e.copies is None:
-        return [("ranked", order)]
-    groups, roles = e.copies[output], e.roles[output]
-    single = [i for i in order if not any(i in group for group in groups)]
-
-    def having(role: str) -> tuple[str, list[int]]:
-        return role, [i for i in single if roles[i] == role]
-
-    copies = [("copies", [i for i in order if i in group]) for group in groups]
-    sections = [having("needed"), *copies, *map(having, ("backed up", "against", "unused"))]
-    return [(kind, members) for kind, members in sections if members]
 
 
 def _title(text: str, note: str = "") -> str:
@@ -152,8 +132,12 @@ def _panel(e: Explanation, output: int) -> str:
     ends = (float(end.flatten()[output]) for end in (e.output, e.baseline_output))
     full, bare = (_probability(end, e.scale) for end in ends)
     chances = _title(f"Probability {full} with all sources, and {bare} with none")
-    evidence = named_evidence_html(e, (0, output)[: e.values.ndim - 1], names)
-    return f'<div class="panel" data-output="{output}">\n{chances}{evidence}{body}</div>\n'
+    index = (0, output)[: e.values.ndim - 1]
+    return (
+        f'<div class="panel" data-output="{output}">\n{chances}'
+        f'<div class="note">{side_note(e, index)}</div>\n'
+        f"{named_evidence_html(e, index, names)}{body}{backups_html(e, index)}</div>\n"
+    )
 
 
 def _probability(output: float, scale: str | None) -> str:

@@ -21,11 +21,11 @@ _STYLES = {
 def evidence_pictures(
     explanation: Explanation,
     picture: np.ndarray,
-    example: int,
+    index: tuple[int, ...],
     by_pixel: Callable[[Tensor], Tensor],
 ) -> dict[str, np.ndarray]:
     """By title, the smallest sufficient set alone and the picture without a necessary one."""
-    if (evidence := evidence_at(explanation, (example,))) is None:
+    if (evidence := evidence_at(explanation, index)) is None:
         return {}
     features, pictures = torch.arange(len(explanation.feature_ids)), {}
     kinds = (

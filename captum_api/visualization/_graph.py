@@ -12,8 +12,10 @@ from matplotlib.text import Text
 
 from .._base import FIRST
 from ..explanation import Explanation, row_index
-from ._figures import figure_and_axes, literal
+from ._figures import figure_and_axes, set_alerts, set_caption
+from ._labels import literal
 from ._palette import BLUE, RED
+from ._titles import alerts_on, notes_on
 
 COLUMN, ROW, LARGEST = 1.15, 0.75, 40  # inches
 NAME_WIDTH = 16
@@ -39,7 +41,10 @@ def plot_graph(
     """
     values = _values(graph, explanation, example)
     points, routes = _layout(graph)
-    figure, ax = figure_and_axes(ax, *graph_size(graph))
+    is_own, (figure, ax) = ax is None, figure_and_axes(ax, *graph_size(graph))
+    if is_own:
+        set_alerts(figure, alerts_on(explanation))
+        set_caption(figure, notes_on(explanation, () if example is None else (example,)))
     xs, ys = zip(*points.values(), strict=True)
     ax.set_xlim(min(xs) - 0.7, max(xs) + 0.7)
     ax.set_ylim(max(ys) + 0.5, -0.5)
@@ -78,7 +83,9 @@ def _values(graph: Graph, explanation: Explanation, example: int | None) -> dict
     if not hasattr(graph, "confounders"):
         raise TypeError(f"The graph is a {type(graph).__name__}. Pass a CausalGraph.")
     index = row_index(explanation, 0 if example is None else example, None)
-    row = explanation.values.abs().mean(0) if example is None else explanation.values[index]
+    row = explanation.values.abs().nanmean(0) if example is None else explanation.values[index]
+    if row.isnan().any():
+        raise ValueError(f"Row {example} was not explained, so it has no values. Choose another.")
     values = dict(zip(explanation._labels(), row.flatten().tolist(), strict=True))
     if unknown := sorted(values.keys() - map(str, graph.variables)):
         raise ValueError(

@@ -1,28 +1,35 @@
 """Maps on the photograph that the model saw."""
 
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import CenteredNorm
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from torch import Tensor
 
 from .._base import FIRST, Features, check_example
-from ..explanation import Explanation, check_explanation, pair_matrices
+from ..explanation import Explanation, check_explanation, pair_matrices, row_index
 from ._evidence import evidence_pictures
-from ._figures import fitted, new_figure, output_name, set_heading, title_of
+from ._figures import Room, new_figure, set_caption, set_heading, stacked
+from ._labels import fitted
 from ._noise import noise_note, single_maps
 from ._palette import MAP_COLOURS, MAP_OPACITY
+from ._titles import Index, notes_on, output_name, probability_note, run_note, title_of
 
 PANEL_INCHES = 3.4
 
 
 def plot_image(
-    explanation: Explanation | list[Explanation], image: Any = None, *, example: int = FIRST
+    explanation: Explanation | list[Explanation],
+    image: Any = None,
+    *,
+    example: int = FIRST,
+    output: int | None = None,
 ) -> Figure:
     """The photograph and its maps, side by side.
 
@@ -37,27 +44,38 @@ def plot_image(
         image: The picture to draw on, at the size of the model's input: a PIL image, an
             (H, W, C) array or a (C, H, W) tensor. The default is the explanation's own crop.
         example: Which example of a batch to draw.
+        output: Which output, if the explanation has several.
     """
     given: list[Any] = (
         explanation if isinstance(explanation, list) and explanation else [explanation]
     )
     picture, *others = (_picture(one, image, example) for one in given)
-    maps = [single for one in given for single in single_maps(one)]
-    is_one_class = len({str(one.target_name or one.target) for one in maps}) == 1
+    index = row_index(given[0], int(example), output)
+    is_one_class = (
+        len({(str(one.target_name or one.target), one.output.shape) for one in given}) == 1
+    )
     if not (is_one_class and all(np.array_equal(picture, other) for other in others)):
         raise ValueError("These explanations are of different photographs or classes; plot each.")
-    titled = [(_title(one, example), on_pixels(one, one.values[example], example)) for one in maps]
+    notes = [note for one in given for note in notes_on(one, index)]
+    return stacked([partial(_draw_maps, given, picture, index)], notes)
+
+
+def draw_image(explanation: Explanation, index: Index, room: Room) -> None:
+    _draw_maps([explanation], _picture(explanation, None, index[0]), index, room)
+
+
+def _draw_maps(given: list[Explanation], picture: np.ndarray, index: Index, room: Room) -> None:
+    maps, example = [single for one in given for single in single_maps(one)], index[0]
+    titled = [(_title(one, index), on_pixels(one, one.values[index], example)) for one in maps]
     searched = next((one for one in maps if one.evidence), maps[0])
     veiled = evidence_pictures(
-        searched, picture, example, lambda values: on_pixels(searched, values, example)
+        searched, picture, index, partial(on_pixels, searched, example=example)
     )
-    figure, panels = _draw(maps[0], picture, titled, example, veiled)
-    panels[0].set_title("What the model saw")
-    return figure
+    _draw(maps[0], picture, titled, index, veiled, room)[0].set_title("What the model saw")
 
 
-def _title(explanation: Explanation, example: int) -> str:
-    note = noise_note(explanation, (example,))
+def _title(explanation: Explanation, index: Index) -> str:
+    note = noise_note(explanation, index)
     return title_of(explanation) + (note and f" ({note})")
 
 
@@ -67,6 +85,7 @@ def plot_partners(
     image: Any = None,
     *,
     example: int = FIRST,
+    output: int | None = None,
 ) -> Figure:
     """The patches that one patch interacts with, drawn on the photograph.
 
@@ -79,13 +98,17 @@ def plot_partners(
             loses most to redundancy.
         image: As for :func:`plot_image`.
         example: Which example of a batch to draw.
+        output: Which output, if the explanation has several.
     """
     picture = _picture(explanation, image, example)
-    negative, positive = pair_matrices(explanation, example, None)
+    negative, positive = pair_matrices(explanation, int(example), output)
     chosen = int(negative.sum(1).argmin()) if patch is None else _find(explanation, patch)
     maps = {"Redundant with it": negative[chosen], "In synergy with it": positive[chosen]}
     titled = [(title, on_pixels(explanation, values, example)) for title, values in maps.items()]
-    figure, panels = _draw(explanation, picture, titled, example, {})
+    index = row_index(explanation, int(example), output)
+    panels = _draw(explanation, picture, titled, index, {}, new_figure)
+    figure = cast(Figure, panels[0].figure)
+    set_caption(figure, [run_note(explanation)])
     region = on_pixels(explanation, torch.arange(len(negative)) == chosen, example)
     edges = _outline(region.numpy() > 0)
     for panel in panels:
@@ -112,11 +135,8 @@ def _picture(explanation: Explanation, image: Any, example: int) -> np.ndarray:
     """The (H, W, 3) uint8 picture to draw on."""
     check_explanation(explanation)
     shapes = explanation.input_shapes
-    if len(shapes) != 1 or len(shapes[0]) != 4 or explanation.values.ndim != 2:
-        raise ValueError(
-            f"A map needs one input of shape (B, C, H, W) and one target; got inputs {shapes} "
-            f"and values {tuple(explanation.values.shape)}."
-        )
+    if len(shapes) != 1 or len(shapes[0]) != 4:
+        raise ValueError(f"A map needs one input of shape (B, C, H, W); got inputs {shapes}.")
     check_example(example, shapes[0][0])
     if isinstance(image, Tensor):
         image = image[example] if image.ndim == 4 else image
@@ -149,13 +169,14 @@ def _draw(
     explanation: Explanation,
     picture: np.ndarray,
     maps: list[tuple[str, Tensor]],
-    example: int,
+    index: Index,
     veiled: dict[str, np.ndarray],
-) -> tuple[Figure, list[Axes]]:
+    room: Room,
+) -> list[Axes]:
     aspect = np.clip(picture.shape[0] / picture.shape[1], 0.3, 2)
     count = 1 + len(maps) + len(veiled)
-    figure = new_figure(PANEL_INCHES * count, PANEL_INCHES * aspect + 1.1)
-    panels = list(figure.subplots(1, count, subplot_kw={"xticks": [], "yticks": []}))
+    figure = room(PANEL_INCHES * count, 1.09 * PANEL_INCHES * aspect + 1.1)
+    panels = list(figure.subplots(1, count, subplot_kw={"xticks": [], "yticks": [], "anchor": "N"}))
     panels[0].imshow(picture)
     for panel, (title, shown) in zip(panels[1 + len(maps) :], veiled.items(), strict=True):
         panel.imshow(shown)
@@ -163,10 +184,8 @@ def _draw(
     for panel, (title, values) in zip(panels[1:], maps, strict=False):
         _draw_map(figure, panel, values.numpy(), picture)
         panel.set_title(title)
-    probability = explanation.probability
-    tail = "" if probability is None else f" (probability {probability:.3f})"
-    set_heading(figure, output_name(explanation, (example,)), tail)
-    return figure, panels
+    set_heading(figure, output_name(explanation, index), probability_note(explanation))
+    return panels
 
 
 def on_elements(explanation: Explanation, values: Tensor, example: int = 0) -> Tensor:
@@ -181,7 +200,7 @@ def on_pixels(explanation: Explanation, values: Tensor, example: int = 0) -> Ten
     return on_elements(explanation, values, example).mean(0)
 
 
-def _draw_map(figure: Figure, panel: Axes, values: np.ndarray, picture: np.ndarray) -> None:
+def _draw_map(figure: FigureBase, panel: Axes, values: np.ndarray, picture: np.ndarray) -> None:
     scale = np.abs(values).max()
     panel.imshow(picture.mean(2), cmap="gray")
     norm = CenteredNorm(halfrange=scale or 1)

@@ -10,8 +10,10 @@ from torch import Tensor
 
 from .._base import FIRST
 from ..explanation import Explanation, pair_matrices, top_pairs
-from ._figures import new_figure, tick_labels
+from ._figures import new_figure, set_caption
+from ._labels import text_width, tick_labels
 from ._palette import MAP_COLOURS
+from ._titles import run_note
 
 MOST_WITH_NUMBERS = 12
 
@@ -37,8 +39,8 @@ def plot_interactions(
     labels = tick_labels(explanation, shown, None if example == "mean" else example)
     matrices = [matrix[shown][:, shown].numpy() for matrix in (negative, positive)]
     limit = float(np.abs(matrices).max()) or 1.0
-    side = 2.2 + 0.3 * len(shown)
-    figure = new_figure(2 * side + 0.6, side)
+    side, margin = 2.2 + 0.3 * len(shown), max(map(text_width, labels))
+    figure = new_figure(2 * side + 0.6 + margin, side + 0.7 * margin)
     axes = figure.subplots(1, 2, sharey=True)
     titles = ("Redundant: negative interactions", "Synergy: positive interactions")
     for ax, matrix, title in zip(axes, matrices, titles, strict=True):
@@ -49,6 +51,7 @@ def plot_interactions(
         if len(shown) <= MOST_WITH_NUMBERS:
             _write_numbers(ax, matrix, limit)
     figure.colorbar(cells, ax=axes, shrink=0.8)
+    set_caption(figure, [run_note(explanation)])
     return figure
 
 

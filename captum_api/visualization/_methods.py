@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from .._base import check_example
-from ._figures import fitted, literal, new_figure
+from ._figures import new_figure
 from ._image import as_picture
+from ._labels import LABEL_INCHES, fitted
 from ._palette import MAP_COLOURS
 
 CONTROLS = {"Random": {"color": "0.45", "ls": ":"}, "Centre": {"color": "0.45", "ls": "--"}}
@@ -31,7 +32,7 @@ def plot_curves(curves: Any, *, example: int | None = None, log: Collection[str]
     panels = _as_panels(curves)
     labels = list(dict.fromkeys(label for panel in panels.values() for label in panel))
     styles = {label: CONTROLS.get(label, {"color": f"C{k}"}) for k, label in enumerate(labels)}
-    figure = new_figure(3.6 * len(panels) + 1.9, 3.3)
+    figure = new_figure(3.6 * len(panels) + 2.3, 3.3)
     axes = figure.subplots(1, len(panels), squeeze=False)[0]
     lines = {}
     for ax, (title, panel) in zip(axes, panels.items(), strict=True):
@@ -47,7 +48,7 @@ def plot_curves(curves: Any, *, example: int | None = None, log: Collection[str]
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.spines[["top", "right"]].set_visible(False)
     if labels != [""]:
-        names = [literal(label, 32) for label in lines]
+        names = [fitted(label, 1.9, 2) for label in lines]
         figure.legend(list(lines.values()), names, loc="outside right upper", frameon=False)
     return figure
 
@@ -106,7 +107,7 @@ def plot_score_rows(scores: Mapping[str, np.ndarray], ids: Sequence[int]) -> Fig
     )
     ticks = range(0, len(ids), 1 + len(ids) // MOST_TICKS)
     ax.set_xticks(ticks, [str(ids[k]) for k in ticks], fontsize="x-small")
-    ax.set_yticks(range(len(scores)), [literal(name, 32) for name in scores])
+    ax.set_yticks(range(len(scores)), [fitted(name, LABEL_INCHES) for name in scores])
     ax.set_xlabel("feature")
     figure.colorbar(cells, label="share of the row's largest")
     return figure

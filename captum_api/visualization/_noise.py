@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .._base import likeness
 from ..explanation import Explanation
-from ._figures import titled_maps
+from ._titles import titled_maps
 
 _NOTES = {"alike": "", "between": "noisy", "unlike": "too noisy to read"}
 

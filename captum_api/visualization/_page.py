@@ -22,6 +22,8 @@ _STYLE = f"""
 & .warning {{font-size:13px;font-style:normal;color:#5c3d00;background:#fff3cd;padding:0 6px;
             border-radius:4px}}
 & div.warning {{border-left:4px solid #d99a00;padding:4px 10px;margin:6px 0}}
+& .group {{border-left:4px solid #66c2a5;background:#eef8f4;padding:4px 10px;margin:6px 0;
+          font-size:14px}}
 & summary {{cursor:pointer}}
 """
 

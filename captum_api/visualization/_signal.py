@@ -10,9 +10,11 @@ from matplotlib.figure import Figure
 
 from .._base import FIRST, listed
 from ..explanation import Explanation, row_index
-from ._figures import literal, new_figure, set_heading, titled_maps
+from ._figures import new_figure, set_caption, set_heading
 from ._image import on_elements
+from ._labels import fitted
 from ._palette import MAP_COLOURS
+from ._titles import notes_on, titled_maps
 
 MOST_CHANNELS = 32
 LANE = 0.8  # the share of a channel's lane that its line fills
@@ -61,12 +63,13 @@ def plot_signal(
         figure.colorbar(_draw(panel, lines, shading, norm, sample_rate or 1), ax=panel, pad=0.01)
         panel.set_title(title, fontsize="medium", loc="left")
         if len(lines) > 1:
-            panel.set_yticks(range(len(lines)), [literal(name, 24) for name in names])
+            panel.set_yticks(range(len(lines)), [fitted(name, 1.6) for name in names])
         elif channel_names:
-            panel.set_ylabel(literal(names[0], 24))
+            panel.set_ylabel(fitted(names[0], 1.3, 2))
     panels[-1].set_xlabel("sample" if sample_rate is None else "seconds")
     if explanation.target_name:
         set_heading(figure, explanation.target_name)
+    set_caption(figure, notes_on(explanation, index))
     return figure
 
 

@@ -8,10 +8,11 @@ from captum.attr import visualization
 from torch import Tensor
 
 from ..explanation import Explanation, check_explanation, row_index
+from ._backups import backups_html
 from ._evidence import evidence_html
-from ._figures import output_name, titled_maps
 from ._page import html_legend, html_page, html_text
 from ._palette import relative, text_colours
+from ._titles import Index, output_name, run_note, side_note, titled_maps
 
 _STYLE = """
 & {max-width:56em}
@@ -43,7 +44,8 @@ def text_html(explanation: Explanation, *, top: float | None = None) -> str:
     body = "".join(
         _output(explanation, index, top) for index in np.ndindex(explanation.output.shape)
     )
-    return html_page(f"Why {explanation.target_name}", body, kind="text", style=_STYLE)
+    title = f"Why {explanation.target_name or 'this output'}"
+    return html_page(title, body, kind="text", style=_STYLE, warnings=[run_note(explanation)])
 
 
 def text_record(
@@ -97,10 +99,10 @@ def text_pieces(explanation: Explanation) -> Iterator[list[tuple[str, int | None
         yield [*pieces, (text[position:], None)]
 
 
-def _output(e: Explanation, index: tuple[int, ...], top: float | None) -> str:
+def _output(e: Explanation, index: Index, top: float | None) -> str:
     facts = [
         f"output {e.output[index]:.2f}",
-        f"{e.baseline_output[index]:.2f} with every word absent",
+        f"{e.baseline_output[index]:.2f} with every part absent",
         f"{e.estimator} estimator, {e.n_evaluations:,} evaluations",
     ]
     if e.probability is not None:
@@ -108,8 +110,8 @@ def _output(e: Explanation, index: tuple[int, ...], top: float | None) -> str:
     maps = (_map(e, title, values[index].cpu(), top) for title, values in titled_maps(e).items())
     return (
         f'<div class="output">Why <b><bdi class="words">{html_text(output_name(e, index))}</bdi>'
-        f'</b>\n<div class="note">{" · ".join(facts)}</div>\n'
-        f"{''.join(maps)}{evidence_html(e, index, text_pieces(e))}</div>\n"
+        f'</b>\n<div class="note">{" · ".join(facts)}<br>{side_note(e, index)}</div>\n'
+        f"{''.join(maps)}{evidence_html(e, index, text_pieces(e))}{backups_html(e, index)}</div>\n"
     )
 
 

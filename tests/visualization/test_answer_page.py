@@ -1,51 +1,15 @@
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
 
-from captum_api import Explanation
-from captum_api.text import explain_parts
+import example_results
 from captum_api.visualization import answer_html
-
-MARKUP = '<img src=x onerror="document.title=1"></p></form>&amp; $x$\r\n  two'
-TEXTS = ["It opened in 1932.", MARKUP, "Opened: 1932.", "It opened in 1958.", "Apples " * 3]
-ANSWER = "In <i>1932</i>. By Marta."
+from example_results import ANSWER, MARKUP, TEXTS
 
 
-def explanation(**changes):
-    api = torch.tensor([[[4.0, 0.1, 3.9, -0.2, 0.0], [0.0, 6.0, 0.1, 0.0, 0.0]]])
-    shapley = torch.tensor([[[2.0, 0.0, 2.0, -1.5, 0.0], [0.0, 6.0, 0.0, 0.0, 0.0]]])
-    ids = torch.arange(5)
-    made = Explanation(
-        values=api,
-        std_error=torch.zeros_like(api),
-        shapley=shapley,
-        solo=api,
-        feature_ids=ids,
-        feature_names=["a.txt", "<b>", *TEXTS[2:]],
-        feature_mask=(ids[None],),
-        input_shapes=((1, 5),),
-        output=torch.tensor([[-0.5, -0.1]]),
-        baseline_output=torch.tensor([[-3.0, -6.1]]),
-        rule="api",
-        estimator="exact",
-        n_samples=0,
-        n_evaluations=16,
-        texts=TEXTS,
-        question="<script>document.title=1</script>",
-        answer=ANSWER,
-        answer_spans=[(0, 15), (16, 25)],
-        scale="log",
-        screened_out=[4],
-        roles=[
-            ["backed up", "unused", "backed up", "against", "unused"],
-            ["unused", "needed", "unused", "unused", "unused"],
-        ],
-        copies=[[[0, 2]], []],
-    )
-    return replace(made, **changes)
+def explanation(**about):
+    return example_results.answer(about=about)
 
 
 @pytest.fixture(scope="module")
@@ -121,4 +85,4 @@ def test_without_roles_the_sources_are_ranked():
 
 def test_another_explanation_is_refused():
     with pytest.raises(ValueError, match="explain_answer"):
-        answer_html(explain_parts(lambda texts: list(map(len, texts)), "a b"))
+        answer_html(example_results.text())

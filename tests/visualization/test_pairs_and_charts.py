@@ -65,16 +65,23 @@ def test_bars_show_the_parts_beside_the_shapley_value(exact):
     assert not plt.get_fignums()
 
 
-def test_sampled_shapley_values_get_error_bars_of_students_t():
-    sampled = InteractionShapleySampling(game).explain(ONES, estimator="difference", n_samples=4)
+def test_the_intervals_drawn_are_the_margins():
+    sampled = InteractionShapleySampling(game).explain(ONES, estimator="difference", n_samples=8)
     sampled = replace(sampled, values=torch.tensor([[1.0, -5, 2, 0, 0]]), std_error=ONES / 4)
     figure = Figure()
     assert plot_bars(sampled, top=2, ax=figure.subplots()) is figure
     assert bars(figure) == {"Shapley value": [-5, 2]}
     segments = figure.axes[0].collections[0].get_segments()
-    half = 12.706 / 4  # Four walks are two pairs, which leave one degree of freedom.
+    half = float(sampled.margin[0, 1])
     ends = [end for segment in segments for end in segment[:, 0]]
-    assert ends == pytest.approx([-5 - half, -5 + half, 2 - half, 2 + half], abs=1e-3)
+    assert half > 0.5 and ends == pytest.approx([-5 - half, -5 + half, 2 - half, 2 + half])
+    assert figure.axes[0].get_xlabel() == "Shapley value, with 95% intervals"
+
+
+def test_an_unknown_error_is_not_drawn_as_none(exact):
+    unknown = plot_bars(replace(exact, std_error=ONES * torch.nan)).axes[0]
+    assert unknown.get_xlabel() == "API (error not known)" and not unknown.collections
+    assert plot_bars(exact).axes[0].get_xlabel() == "API"
 
 
 def test_an_example_and_an_output_can_be_chosen():
@@ -83,7 +90,7 @@ def test_an_example_and_an_output_can_be_chosen():
     assert bars(plot_bars(explanation, example=1, output=1, top=1))["API"] == [3]
     assert strongest_pairs(explanation, example=1, output=0).strength.tolist() == [-9, 18]
     with pytest.raises(ValueError, match="output="):
-        plot_bars(explanation)
+        plot_bars(explanation, example=0)
 
 
 def test_the_matrices_keep_the_features_of_the_strongest_pairs(exact):

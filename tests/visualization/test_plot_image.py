@@ -6,6 +6,7 @@ import torch
 from matplotlib import pyplot
 
 from captum_api import AggregatedPositiveInteractions, Explanation
+from captum_api.explanation import subjects
 from captum_api.masks import patch_mask
 from captum_api.visualization import plot_image, plot_partners
 
@@ -22,7 +23,8 @@ def corners(images):
 def explain(function=corners):
     method = AggregatedPositiveInteractions(function)
     explanation = method.explain(INPUTS, feature_mask=patch_mask(INPUTS, 2), pairs=True)
-    return replace(explanation, image=PICTURE, target_name="$5 \\bad$ cat", probability=0.25)
+    subject = subjects.Photograph(image=PICTURE, probability=0.25)
+    return replace(explanation, subject=subject, target_name="$5 \\bad$ cat")
 
 
 def assert_shows(panel, patches):
@@ -45,7 +47,7 @@ def test_a_loaded_explanation_draws_the_same_picture(tmp_path):
     explanation = explain()
     explanation.save(tmp_path / "saved")
     loaded = Explanation.load(tmp_path / "saved")
-    assert plot_image(loaded)._repr_png_() == plot_image(explanation)._repr_png_()
+    assert loaded.plot()._repr_png_() == plot_image(explanation)._repr_png_()
 
 
 @pytest.mark.filterwarnings("error")
@@ -57,7 +59,7 @@ def test_constant_maps_draw(scale):
 
 
 def test_any_explanation_of_an_image_can_be_drawn():
-    explanation = replace(explain(), image=None, shapley=None)
+    explanation = replace(explain(), subject=None, shapley=None)
     with pytest.raises(ValueError, match="image="):
         plot_image(explanation)
     with pytest.raises(ValueError, match=r"size \(4, 6\)"):
@@ -82,6 +84,8 @@ def test_partners_need_pairs_and_a_known_patch():
 
 
 def test_unclipped_slopes_are_not_titled_shapley():
-    approximate = replace(explain(), rule="shapley", estimator="gradient")
+    approximate = replace(
+        explain(), rule="shapley", run=replace(explain().run, estimator="gradient")
+    )
     titles = [panel.get_title() for panel in plot_image(approximate).axes]
     assert titles[1:] == ["Approx. SV", "Shapley"]

@@ -1,5 +1,3 @@
-import io
-
 import numpy as np
 import pytest
 import torch
@@ -27,7 +25,6 @@ def test_a_repeated_event_is_shaded_where_it_occurs(shape):
         assert np.allclose(shapley.images[0].get_array(), events / 2)
         assert shapley.images[0].norm.vmax == pytest.approx(1)
         assert api.lines[0].get_xdata()[5] == 1.25 and len(api.lines) == signal[1].numel() // 8
-    figure.savefig(io.BytesIO(), dpi=20)
 
 
 def test_each_channel_has_its_own_shading_and_name():
@@ -35,6 +32,7 @@ def test_each_channel_has_its_own_shading_and_name():
     figure = plot_signal(API(peak).explain(signal), signal, channel_names=["$a$", "b"])
     assert figure.axes[0].images[0].get_array().tolist() == [[0, 0], [0, 2]]
     assert figure.axes[0].get_yticklabels()[0].get_text() == r"\$a\$"
+    figure.draw_without_rendering()
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ from captum.attr import visualization as captum_visualization
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import example_results
 from captum_api import InteractionShapleySampling
 from captum_api.text import explain_text
 from captum_api.visualization import text_html, text_record
-from tiny_text_models import build, tiny
+from tiny_text_models import build
 
 AWKWARD = '<script>x</script>  a<!-- &lt; "$5" 👍 é\r\n好 رائع'
 LABEL = "</title></body><img src=x>&amp;"
@@ -48,7 +49,7 @@ def awkward():
 
 
 def with_values(values):
-    explanation = explain_text(*tiny("bert"), "the film was not good")
+    explanation = example_results.text("the film was not good".split())
     return replace(explanation, values=torch.tensor([values]), shapley=-torch.tensor([values]))
 
 
@@ -65,9 +66,8 @@ def test_text_and_labels_appear_literally_in_the_page_and_in_a_notebook(awkward)
 @settings(max_examples=10)
 @given(st.text(max_size=8))
 def test_any_text_appears_literally(text):
-    text = f"good {text}"
-    explanation = explain_text(*tiny("gpt2-padded"), text, rule="shapley", n_samples=2)
-    assert Page(text_html(explanation)).texts["p"] == [text]
+    explanation = example_results.text(["good", text, *"abc"])
+    assert Page(text_html(explanation)).texts["p"] == [f"good {text} a b c"] * 2
 
 
 def test_the_highest_values_of_each_map_are_marked():

@@ -1,4 +1,4 @@
 """Estimators in which the features arrive one by one, in random orders."""
 
 from ._difference import Difference
-from ._gradient import Gradient
+from ._gradient import SLOPES_NOTE, Gradient

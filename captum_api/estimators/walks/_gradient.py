@@ -11,7 +11,7 @@ from .._settings import Settings
 from ..runtime import CachedGame
 from ._walks import Anchors, Walks
 
-_WHAT_IT_IS = (
+SLOPES_NOTE = (
     "These values are the paper's estimate from slopes. They are biased, in size and in order, and "
     "their intervals leave the bias out."
 )
@@ -28,7 +28,7 @@ class Gradient(Walks):
         return self.game.n_features + 2, math.ceil(self.game.n_features / self.stride) - 1
 
     def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
-        return super().run(cached, generator)._replace(note=_WHAT_IT_IS)
+        return super().run(cached, generator)._replace(note=SLOPES_NOTE)
 
     def check(self) -> None:
         self.game.require_slopes()
