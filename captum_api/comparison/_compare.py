@@ -14,6 +14,7 @@ from .._study import Attributed, Method, Study, as_method
 from ..attr import AggregatedPositiveInteractions, InteractionShapleySampling
 from ..estimators import Settings, eligible
 from ..metrics import feature_scores
+from ..visualization import notes_on
 from ._judge import Judge
 from ._result import Comparison
 
@@ -36,6 +37,7 @@ def compare(
     n_samples: int = 8,
     estimator: str = "auto",
     stride: int = 1,
+    direction: str = "up",
     logits: bool | None = None,
     seed: int = 0,
     perturbations_per_eval: int | None = None,
@@ -52,9 +54,11 @@ def compare(
         methods: Names from `METHODS`, Captum classes or instances, and `Method` objects; or a dict
             from label to any of these. `[*METHODS, Saliency]` adds one to the usual six. A named
             method that cannot run, for want of a gradient, is left out with a note.
-        n_samples: The walks of each permutation method. KernelShap gets as many evaluations.
-        estimator: API's estimator.
-        stride: API's stride. The other methods take one feature at a step.
+        n_samples: The walks of each permutation method, and API's samples under `flips`.
+            KernelShap gets as many evaluations as the walks have steps.
+        estimator: API's estimator. The default uses forward passes only.
+        stride: API's stride; above 1 it asks for `gradient`. The others take one feature at a step.
+        direction: API's side: "up", "down" or "auto".
         logits: Whether the outputs are a classifier's logits. If so, the areas are of the class's
             probability, and the features to match are counted. By default they are taken to be if
             there are two or more and they are not probabilities.
@@ -70,6 +74,7 @@ def compare(
     """
     named = name_methods(methods)
     options: dict[str, Any] = {"n_samples": n_samples, "estimator": estimator, "stride": stride}
+    options["direction"] = direction
     eligible(Settings(seed=seed, **options))  # Refuses bad options before any method runs.
     arguments = forward_func, inputs, baselines, target, additional_forward_args, feature_mask
     study = Study(*arguments, perturbations_per_eval)
@@ -80,7 +85,8 @@ def compare(
         )
     study = study.with_target()
     judge = Judge(study, logits, seed)
-    entrants = Entrants(study, seed, API in named.values(), options)
+    share = API in named.values() and (estimator, stride) == ("gradient", 1)
+    entrants = Entrants(study, seed, share, options)
     obstacles = {label: entrants.obstacle(method) for label, method in named.items()}
     notes = [f"{label} is left out: {why}." for label, why in obstacles.items() if why]
     controls = entrants.controls(judge.total())
@@ -95,6 +101,8 @@ def compare(
             except ValueError as error:
                 raise ValueError(f"{label}: {error}") from error
             measured[label] = judge.measure(run)
+            if run.explanation is not None:
+                notes += [f"{label}: {note}" for note in notes_on(run.explanation)]
     if len(entrants.shared) > 1:
         notes.append(f"{', '.join(entrants.shared)} come from one run, whose cost each row shows.")
     return Comparison(study, measured, notes)
@@ -121,7 +129,7 @@ def name_methods(methods: Iterable[Any] | Mapping[str, Any]) -> dict[str, str | 
 
 
 class Entrants:
-    """Runs the methods. One run of API also gives the Shapley value and Approx. SV, if it can."""
+    """Runs the methods. With `share`, API, Shapley and Approx. SV come from one run of slopes."""
 
     def __init__(self, study: Study, seed: int, share: bool, options: dict[str, Any]) -> None:
         self.study, self.seed, self.share, self.options = study, seed, share, options
@@ -136,9 +144,13 @@ class Entrants:
         return None
 
     def run(self, method: str | Method) -> Attributed:
-        if self.share and (scores := self._from_api(method)) is not None:
+        if self.share and method in (API, SHAPLEY, APPROXIMATE):
             self.shared.append(str(method))
-            return replace(self._api, scores=scores.cpu().double().view_as(self._api.scores))
+            found: Any = self._api.explanation
+            unclipped = found.solo + found.positive + found.negative
+            scores = {API: found.values, SHAPLEY: found.shapley, APPROXIMATE: unclipped}[method]
+            scores = scores.cpu().double().view_as(self._api.scores)
+            return replace(self._api, scores=scores, explanation=found if method == API else None)
         method = self._built_in(method) if isinstance(method, str) else method
         return self.study.attribute(method, self.seed)
 
@@ -167,6 +179,7 @@ class Entrants:
         n, (stacked, with_gradient) = game.n_features, game.checked_batch_sizes
         rows = with_gradient * self.study.batch_size
         return {
+            API: Method(AggregatedPositiveInteractions, **self.options),
             SHAPLEY: Method(InteractionShapleySampling, n_samples=walks),
             APPROXIMATE: Method(InteractionShapleySampling, n_samples=walks, estimator="gradient"),
             INTEGRATED: Method(IntegratedGradients, internal_batch_size=rows),
@@ -178,15 +191,4 @@ class Entrants:
 
     @cached_property
     def _api(self) -> Attributed:
-        method = Method(AggregatedPositiveInteractions, **self.options)
-        return self.study.attribute(method, self.seed)
-
-    def _from_api(self, name: str | Method) -> Tensor | None:
-        if name not in (API, SHAPLEY, APPROXIMATE):
-            return None
-        explanation = self._api.explanation
-        assert explanation is not None and explanation.negative is not None
-        if name != APPROXIMATE:
-            return explanation.values if name == API else explanation.shapley
-        fine_gradient = explanation.estimator == "gradient" and explanation.shapley is not None
-        return explanation.values + explanation.negative if fine_gradient else None
+        return self.study.attribute(self._built_in(API), self.seed)

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._base import FIRST, check_example
 from .._study import Study
 from ..metrics import Curve, Ranking
+from ..visualization import plot_curves, plot_maps, plot_score_rows, set_caption
 from ._judge import PAPER_SHARE, STEPS, Measured
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Comparison:
         scores: For each method, its value for each feature, of shape (B, n).
         curves: For each of "insertion", "deletion" (highest first) and, for logits, "divergence":
             each method's `Curve`.
-        notes: Which methods were left out, and which shared a run.
+        notes: Which methods were left out or shared a run, and what this library's rows show.
     """
 
     def __init__(self, study: Study, measured: dict[str, Measured], notes: list[str]) -> None:
@@ -76,25 +77,21 @@ class Comparison:
                 default the input, stretched to that range.
             example: The row of the batch.
         """
-        from ..visualization import plot_maps, plot_score_rows
-
         check_example(example, self._study.batch_size)
         game = self._study.game
         if not self._study.is_image:
             rows = {name: scores[example].numpy() for name, scores in self.scores.items()}
-            return plot_score_rows(rows, game.features.ids.tolist())
+            return self._captioned(plot_score_rows(rows, game.features.ids.tolist()))
         maps = {name: self._on_pixels(scores, example) for name, scores in self.scores.items()}
         parts = {name: self._parts(name, example) for name in self.scores}
         if image is None:
             x = game.inputs[0][example].float().nan_to_num(0, 0, 0)
             x = x.permute(1, 2, 0) if len(x) == 3 else x.mean(0)
             image = (x - x.min()) / (x.max() - x.min()).clamp(min=1e-12)
-        return plot_maps(image, maps, parts)
+        return self._captioned(plot_maps(image, maps, parts))
 
     def plot_curves(self, *, example: int | None = None) -> "Figure":
         """The curves of one example, or their mean over the batch."""
-        from ..visualization import plot_curves
-
         level = "probability" if "divergence" in self.curves else "output"
         titles = {
             "insertion": f"Insertion: {level} ↑",
@@ -102,13 +99,18 @@ class Comparison:
             "divergence": "Insertion: KL divergence ↓",
         }
         panels = {titles[kind]: curves for kind, curves in self.curves.items()}
-        return plot_curves(panels, example=example, log=[titles["divergence"]])
+        return self._captioned(plot_curves(panels, example=example, log=[titles["divergence"]]))
 
     def __repr__(self) -> str:
         return "\n".join([self._shown().to_string(), *self.notes])
 
     def _repr_html_(self) -> str:
-        return self._shown().to_html() + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{self._shown().to_html()}{notes}</div>'
+
+    def _captioned(self, figure: "Figure") -> "Figure":
+        set_caption(figure, self.notes)
+        return figure
 
     def _shown(self) -> "DataFrame":
         table = self.table.rename(columns=HEADINGS).rename_axis(index=None)

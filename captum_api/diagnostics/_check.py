@@ -16,6 +16,8 @@ from ._randomization import Cascade, module_of
 from ._report import Report
 
 FEWEST_FEATURES = 4
+# A score below this share of the largest cannot be told from 0 on a map.
+INVISIBLE = 0.01
 
 
 def check(
@@ -77,7 +79,7 @@ def check(
 
         def likeness(scores: Tensor) -> Tensor:
             bar.update()
-            return rank_correlation(first.scores, scores, study.game.held)
+            return rank_correlation(_visible(first.scores), _visible(scores), study.game.held)
 
         # Each run has a seed of its own, since shared sampling noise would make maps alike.
         repeat = likeness(study.attribute(method, seed + 1).scores)
@@ -87,10 +89,17 @@ def check(
         gradient, ours = None, first.explanation
         if ours is not None and ours.estimator == "gradient" and "background" not in method.options:
             bar.total += 1
-            walks = {"rule": ours.rule, "stride": method.options.get("stride", 1), "seed": seed}
-            gradient = gradient_agreement(model, **study.arguments | walks)
+            walks = {k: v for k, v in method.options.items() if k in ("stride", "direction") and v}
+            gradient = gradient_agreement(
+                model, **study.arguments | walks, rule=ours.rule, seed=seed
+            )
             bar.update()
     return Report(repeat, other_class, randomized, gradient)
+
+
+def _visible(scores: Tensor) -> Tensor:
+    """Features that do nothing tie at 0, or rounding and noise would decide most of the ranks."""
+    return scores * (scores.abs() >= INVISIBLE * scores.abs().amax(1, keepdim=True))
 
 
 def _other_study(study: Study, other_target: Any) -> Study | None:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._base import check_choice, check_count
+from .._base import check_count
 from .._study import Study
-from ..estimators import RULES, Rule
+from ..estimators import RULES, Rule, Settings
 from ..game import ModelGame
 from ..metrics import rank_correlation
 
@@ -48,6 +48,7 @@ def gradient_agreement(
     feature_mask: Any = None,
     *,
     rule: str = "api",
+    direction: str = "up",
     n_features: int = 12,
     n_samples: int = 4,
     stride: int = 1,
@@ -62,6 +63,7 @@ def gradient_agreement(
 
     Args:
         rule: "api", or "shapley" for the paper's Approx. SV.
+        direction: API's side: "up", "down" or "auto".
         n_features: The number $m$ of features to sample.
         n_samples: The number of walks.
         stride: The features that join at each step.
@@ -73,7 +75,7 @@ def gradient_agreement(
         >>> gradient_agreement(product, torch.ones(1, 3)).scale
         tensor([1.], dtype=torch.float64)
     """
-    check_choice("rule", rule, RULES)
+    Settings(rule=rule, direction=direction)  # Refuses an unknown one.
     for name, count in {"n_features": n_features, "n_samples": n_samples, "stride": stride}.items():
         check_count(name, count)
     arguments = forward_func, inputs, baselines, target, additional_forward_args, feature_mask
@@ -81,13 +83,17 @@ def gradient_agreement(
     generator = torch.Generator().manual_seed(seed)
     sample = torch.randperm(game.n_features, generator=generator)[:n_features].sort().values
     walks = [torch.randperm(game.n_features, generator=generator) for _ in range(n_samples)]
-    estimates = [_walk(game, ranks, sample, stride, RULES[rule]) for ranks in walks]
+    ends = game.values(torch.tensor([[False], [True]]).expand(2, game.n_features))
+    up = game.sides(direction, *ends).cpu()[:, None] > 0
+    estimates = [_walk(game, ranks, sample, stride, RULES[rule], up) for ranks in walks]
     gradient, difference = torch.stack(estimates).mean(0)
     correlation = rank_correlation(gradient, difference, game.held[:, sample])
     return Agreement(game.features.ids.cpu()[sample], gradient, difference, correlation)
 
 
-def _walk(game: ModelGame, ranks: Tensor, sample: Tensor, stride: int, rule: Rule) -> Tensor:
+def _walk(
+    game: ModelGame, ranks: Tensor, sample: Tensor, stride: int, rule: Rule, up: Tensor
+) -> Tensor:
     """One walk's two estimates, of shape (2, B, m)."""
     sizes = torch.arange(0, int(ranks[sample].max()) + 1, stride)
     absent = ranks[sample] >= sizes[:, None]
@@ -95,7 +101,6 @@ def _walk(game: ModelGame, ranks: Tensor, sample: Tensor, stride: int, rule: Rul
     marginals = torch.cat([_marginals(game, ranks < chunk[:, None], sample) for chunk in chunks])
     changes = marginals.diff(dim=0) * absent[1:, None, None]
     solo = marginals[0, 1]
-    up = torch.tensor(True, device=solo.device)
     return rule.apply(solo, changes.clamp(min=0).sum(0), changes.clamp(max=0).sum(0), up)
 
 

@@ -29,7 +29,7 @@ ADVICE = {
     "seed": "Raise n_samples, or use fewer features.",
     "class": "It may show where the object is, but not why this class was chosen.",
     "weights": "It says more about the input than about what the model has learnt.",
-    "gradient": "estimator='difference' has no such bias.",
+    "gradient": "The default estimator, with no stride, has no such bias.",
 }
 
 

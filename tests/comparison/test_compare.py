@@ -115,12 +115,33 @@ def test_infidelity_is_captums_with_each_value_divided_by_its_features_size():
 
 
 def test_the_shared_run_gives_what_separate_runs_give(on_images):
-    model, images, mask, result = on_images
+    model, images, mask, _ = on_images
+    result = compare(
+        model, images, feature_mask=mask, methods=METHODS[:3], n_samples=2, estimator="gradient"
+    )
     options = {"target": model(images).argmax(1), "feature_mask": mask, "n_samples": 2, "seed": 0}
     for name, estimator in (("Shapley", "difference"), ("Approx. SV", "gradient")):
         alone = InteractionShapleySampling(model).explain(images, estimator=estimator, **options)
         assert_close(result.scores[name].float(), alone.values)
     assert "API, Shapley, Approx. SV come from one run" in str(result)
+    assert "API: These values are the paper's estimate" in result.plot_curves().get_supxlabel()
+
+
+def test_the_default_api_row_rests_on_forward_passes():
+    def both(x):  # Its slopes are 0 wherever either feature is absent.
+        return 2 * (x[:, 0, 0] + x[:, 1, 0] - 1.5).relu()
+
+    mask = torch.arange(12)[None, :, None]
+    result = compare(both, torch.ones(1, 12, 22), feature_mask=mask, methods="API", n_samples=64)
+    assert result.scores["API"][0].tolist() == pytest.approx([0.5] * 2 + [0] * 10, abs=0.2)
+    assert "slopes" not in str(result)
+
+
+@pytest.mark.parametrize(("direction", "value"), [("up", -0.5), ("down", -1), ("auto", -1)])
+def test_the_api_row_shows_the_side_that_was_asked_for(direction, value):
+    result = compare(lambda x: -x.amax(1), torch.ones(1, 2), methods="API", direction=direction)
+    assert result.scores["API"].tolist() == [[value] * 2]
+    assert f"API: Direction {'up' if direction == 'up' else 'down'}" in str(result)
 
 
 def test_the_centre_control_ranks_the_middle_first(on_images):
@@ -207,7 +228,7 @@ def test_the_figures_show_each_methods_map_parts_and_curves(on_images):
     assert set(np.flatnonzero(kept)) == set(scores.topk(5).indices.tolist())
     assert [len(ax.lines) for ax in result.plot_curves().axes] == [8, 8, 8]
     with pytest.raises(ValueError, match="channels last"):
-        result.plot_maps(np.zeros((3, 12, 12)))
+        result.plot_maps(np.zeros((3, 12, 12)), example=0)
 
 
 def test_labels_stay_text_in_a_notebook():
@@ -227,6 +248,7 @@ def returning(value):
         ({"methods": {"mine": ONES}}, "received Tensor"),
         ({"methods": ["Lime"]}, "Unknown method 'Lime'"),
         ({"methods": ["IntegratedGradients", IntegratedGradients]}, "Two rows"),
+        ({"direction": "left"}, "direction"),
         ({"n_samples": 0}, "n_samples"),
         ({"logits": True}, "two classes"),
         ({"inputs": torch.ones(1, 3, 224, 224)}, "patch_mask"),

@@ -64,6 +64,18 @@ def test_a_method_that_ignores_the_model_is_flagged(function, model, x):
     assert not report.passed and "hardly depends on the weights" in report.verdict
 
 
+def test_features_that_do_nothing_do_not_decide_the_verdict(model, x):
+    few = torch.arange(60) < 5
+
+    def sparse(scores):
+        return method_of(lambda m, x, t: few * scores(m, x, t) + 1e-7 * torch.randn_like(x))
+
+    blind = check(sparse(lambda m, x, t: x.abs()), model, x)
+    assert statuses(blind) == {"seed": "pass", "class": "fail", "weights": "fail"}
+    faithful = sparse(lambda m, x, t: IntegratedGradients(m).attribute(x, target=t))
+    assert statuses(check(faithful, model, x))["seed"] == "pass"
+
+
 def test_noise_does_not_pass_for_sensitivity(model, x):
     report = check(method_of(lambda m, x, t: torch.rand_like(x)), model, x)
     assert statuses(report) == {"seed": "fail", "class": "untested", "weights": "untested"}
@@ -140,6 +152,19 @@ def test_the_gradient_estimator_is_checked_against_differences(model, x):
     report = check(AggregatedPositiveInteractions, model, x, **options)
     assert report.findings["gradient"].status == "pass"
     assert "forward differences on 12 features" in str(report)
+
+
+def test_the_default_takes_no_slopes_so_needs_no_such_test(model, x):
+    report = check(AggregatedPositiveInteractions, model, x, n_samples=2, stages=1)
+    assert report.gradient is None
+
+
+def test_agreement_is_measured_on_the_side_that_the_map_shows():
+    options = {"estimator": "gradient", "direction": "auto"}
+    report = check(
+        AggregatedPositiveInteractions, lambda x: -x.amax(1), torch.ones(1, 4), **options
+    )
+    assert report.gradient.difference.tolist() == [[-1] * 4]
 
 
 def test_slopes_equal_differences_in_a_multilinear_game():
