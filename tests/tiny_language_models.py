@@ -34,27 +34,52 @@ ARCHITECTURES = {
     "t5": ("t5", {"d_ff": 32, "d_kv": 8, "num_decoder_layers": 1, "decoder_start_token_id": 1}),
     "bart": ("bart", _BART),
 }
+_LONG_ROPE = {"type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+_LLAMA_4 = {"intermediate_size_mlp": 32, "head_dim": 8, "moe_layers": [], "no_rope_layers": [1, 0]}
+_XLNET = {"d_inner": 32, "d_head": 8, "max_position_embeddings": None, "initializer_range": 0.02}
+# Their attention depends on more than the tokens before, and on more than their positions.
+ODD_ONES = {
+    "longrope": (
+        "phi3",
+        {**_LLAMA, "rope_scaling": _LONG_ROPE, "original_max_position_embeddings": 16},
+    ),
+    "floor-scale": ("llama4_text", {**_LLAMA, **_LLAMA_4, "floor_scale": 48}),
+    "xlnet": ("xlnet", _XLNET),
+    "cpmant": ("cpmant", {"dim_head": 8, "dim_ff": 32, "prompt_length": 2, "prompt_types": 4}),
+    "bert": ("bert", {"intermediate_size": 32, "initializer_range": 0.02}),
+}
 
 
-def build(name):
-    tokenizer = tokenizer_of("bart" if name in ("t5", "bart") else "gpt2")
-    architecture, settings = ARCHITECTURES[name]
+def build(name, tokenizer=None, **overrides):
+    tokenizer = tokenizer or tokenizer_of("bart" if name in ("t5", "bart") else "gpt2")
+    architecture, own = (ARCHITECTURES | ODD_ONES)[name]
     ids = {"vocab_size": len(tokenizer), "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
-    config = transformers.AutoConfig.for_model(architecture, **_SHARED, **ids, **settings)
+    settings = {k: v for k, v in (_SHARED | ids | own | overrides).items() if v is not None}
+    config = transformers.AutoConfig.for_model(architecture, **settings)
     kind = "AutoModelForSeq2SeqLM" if name in ("t5", "bart") else "AutoModelForCausalLM"
     torch.manual_seed(0)
-    return getattr(transformers, kind).from_config(config).eval(), tokenizer
+    model = getattr(transformers, kind).from_config(config).eval()
+    if name == "bart":  # As in bart-large-cnn.
+        model.generation_config.forced_bos_token_id = 0
+    return model, tokenizer
 
 
 tiny = cache(build)
+
+
+def opening_of(model):
+    """What `generate` puts before an encoder-decoder's first free token."""
+    config = model.generation_config
+    tokens = [config.decoder_start_token_id, config.forced_bos_token_id]
+    return [token for token in tokens if token is not None and model.config.is_encoder_decoder]
 
 
 @torch.no_grad()
 def plain_log_probabilities(model, prompt, answer):
     """One pass for one prompt. Both texts are lists of token ids."""
     if model.config.is_encoder_decoder:
-        logits = model(input_ids=torch.tensor([prompt]), labels=torch.tensor([answer])).logits[0]
+        read = torch.tensor([opening_of(model) + answer[:-1]])
+        logits = model(input_ids=torch.tensor([prompt]), decoder_input_ids=read).logits
     else:
-        logits = model(torch.tensor([prompt + answer]), use_cache=False).logits
-        logits = logits[0, len(prompt) - 1 : -1]
-    return logits.log_softmax(1)[range(len(answer)), answer]
+        logits = model(torch.tensor([prompt + answer[:-1]]), use_cache=False).logits
+    return logits[0, -len(answer) :].log_softmax(1)[range(len(answer)), answer]

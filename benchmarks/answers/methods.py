@@ -20,7 +20,8 @@ from captum_api import Explanation
 from captum_api._base import write_atomically
 from captum_api.game._answer_scorer import AnswerScorer
 from captum_api.text import explain_answer
-from captum_api.text._prompts import default_prompt
+from captum_api.text._answer_tokens import given_answer
+from captum_api.text._prompts import Prompts, default_prompt
 
 HALVES, CAPTUM_WALKS = 64, 4
 
@@ -67,15 +68,16 @@ class Methods:
     ) -> None:
         self.model, self.tokenizer, self.question, self.seed = model, tokenizer, question, seed
         self.n, self.coalitions = len(question.sources), 0
-        self._scorer_class, self._prompt = scorer, default_prompt(tokenizer)
-        self._answer = tokenizer(question.answer, add_special_tokens=False)["input_ids"]
-        # With the bare prompt as both ends, a peer does not pay for the check of the cache.
-        bare = self._tokens([False] * self.n)
-        self.scorer = scorer(model, self._answer, bare, bare)
+        self._scorer_class = scorer
+        self._prompts = Prompts(model, tokenizer, question.text, question.sources)
+        answer, bare = given_answer(self._prompts, question.answer), self._prompts.bare
+        self._answer = answer.ids
+        # With the bare prompt as both ends, a peer pays less for the checks of the tree.
+        self.scorer = scorer(model, answer.opening, answer.ids, bare, bare)
 
     def _tokens(self, present: Sequence[bool]) -> list[int]:
-        sources = [s for s, kept in zip(self.question.sources, present, strict=True) if kept]
-        return self.tokenizer(self._prompt(self.question.text, sources))["input_ids"]
+        kept = [source for source in range(self.n) if present[source]]
+        return self._prompts.ids([self._prompts.write(kept)])[0]
 
     def v(self, coalitions: Tensor) -> Tensor:
         self.coalitions += len(coalitions)
@@ -141,7 +143,11 @@ class Methods:
             return output
 
         def template(*sources: str) -> str:
-            return self._prompt(self.question.text, [source for source in sources if source])
+            message = default_prompt(self.question.text, [source for source in sources if source])
+            chat = [{"role": "user", "content": message}]
+            return self.tokenizer.apply_chat_template(
+                chat, tokenize=False, add_generation_prompt=True
+            )
 
         llm.attr_method.forward_func = recorded
         torch.manual_seed(self.seed)

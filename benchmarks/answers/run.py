@@ -9,6 +9,7 @@ with even numbers are for tuning (--half tune), and those with odd numbers for t
 
 import argparse
 from collections.abc import Callable, Container
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -54,7 +55,7 @@ STUDIES = [
 
 @cache
 def load(name: str) -> tuple[Any, Any]:
-    kind = transformers.AutoModelForSeq2SeqLM if name == T5 else transformers.AutoModelForCausalLM
+    kind = transformers.AutoModelForCausalLM if name == SMOL else transformers.AutoModelForSeq2SeqLM
     model = kind.from_pretrained(name, dtype=torch.float32).eval()
     return model, transformers.AutoTokenizer.from_pretrained(name)
 
@@ -64,19 +65,25 @@ def methods_for(study: Study, question: Question, index: int, *, shared: bool) -
     return Methods(*load(study.model), question, index, scorer)
 
 
-def cost(methods: Methods, run: Callable[[Methods], object]) -> dict[str, float]:
-    """Tokens that enter the model, padding included; CPU seconds; and coalitions."""
+def tokens_and_seconds(model: Any, run: Callable[[], object]) -> dict[str, float]:
+    """Tokens that enter the model, padding included, and CPU seconds."""
     counts: list[int] = []
 
     def count(_: Any, args: Any, kwargs: dict[str, Tensor]) -> None:
-        counts.extend(ids.numel() for name, ids in kwargs.items() if name.endswith("input_ids"))
+        counts.append(kwargs["input_ids"].numel())
 
     # Captum calls `forward` itself, past the outer model's hooks.
-    model = methods.model
-    entry = model if model.config.is_encoder_decoder else model.base_model
-    with entry.register_forward_pre_hook(count, with_kwargs=True):
-        _, seconds = timed(run, methods)
-    return {"tokens": sum(counts), "seconds": seconds, "coalitions": methods.coalitions}
+    is_pair = model.config.is_encoder_decoder
+    with ExitStack() as hooks:
+        for part in (model.encoder, model.decoder) if is_pair else (model.base_model,):
+            hooks.enter_context(part.register_forward_pre_hook(count, with_kwargs=True))
+        _, seconds = timed(run)
+    return {"tokens": sum(counts), "seconds": seconds}
+
+
+def cost(methods: Methods, run: Callable[[Methods], object]) -> dict[str, float]:
+    spent = tokens_and_seconds(methods.model, lambda: run(methods))
+    return spent | {"coalitions": methods.coalitions}
 
 
 def costs(study: Study, question: Question, index: int) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Games: a coalition matrix in, values or slopes out. Not part of the public interface."""
 
 from ._answer_game import AnswerGame
+from ._answer_scorer import AnswerScorer, probe_language_model
 from ._arguments import LARGEST, ONE_EXAMPLE
 from ._bottlenecks import LayerCall, trace_layers
 from ._game import Game, OnBatch
@@ -10,5 +11,7 @@ from ._model import Model, unwrap
 from ._model_game import ModelGame
 from ._noise import is_noisy
 from ._paths import LayerPaths
+from ._precision import Precision
+from ._prefix_tree import shared_length
 from ._subgame import Subgame
 from ._text_game import ScoreGame, TextGame

@@ -20,10 +20,10 @@ def is_noisy(
     nothing, since some models draw numbers that they do not use.
     """
     for _ in range(_MOST_REPEATS):
-        before = _generator_states()
+        before = generator_states()
         if not agree(evaluate(), known, seen, half_precision):
             return True
-        if before == _generator_states():
+        if before == generator_states():
             break
     return False
 
@@ -41,6 +41,6 @@ def watch_seed(evaluate: Callable[[], Tensor]) -> tuple[Tensor, bool]:
     return result, torch.equal(after, before)
 
 
-def _generator_states() -> list[bytes]:
+def generator_states() -> list[bytes]:
     on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
     return [state.numpy().tobytes() for state in (torch.get_rng_state(), *on_gpu)]

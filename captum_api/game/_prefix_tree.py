@@ -23,12 +23,14 @@ class PrefixTree:
     Attributes:
         subtree_ends: The index that follows the token's last descendant.
         wanted: Whether it is one of the last tokens of a sequence, whose logits are asked for.
+        may_end_batch: Whether it ends a sequence, whose logits then test the batch's last place.
     """
 
     tokens: Tensor
     positions: Tensor
     subtree_ends: Tensor
     wanted: Tensor
+    may_end_batch: Tensor
 
     @classmethod
     def of(cls, sequences: Sequence[list[int]], n_wanted: int) -> "PrefixTree":
@@ -36,7 +38,7 @@ class PrefixTree:
         tokens: list[int] = []
         positions: list[int] = []
         ends: dict[int, int] = {}
-        wanted: list[bool] = []
+        remaining: list[int] = []
         path: list[int] = []
         for sequence in sequences:
             shared, most = 0, min(len(path), len(sequence) - n_wanted)
@@ -46,9 +48,12 @@ class PrefixTree:
             path[shared:] = range(len(tokens), len(tokens) + len(sequence) - shared)
             tokens += sequence[shared:]
             positions += range(shared, len(sequence))
-            wanted += [False] * (len(sequence) - shared - n_wanted) + [True] * n_wanted
+            remaining += reversed(range(len(sequence) - shared))
         subtree_ends = [ends.get(index, len(tokens)) for index in range(len(tokens))]
-        return cls(*map(torch.tensor, (tokens, positions, subtree_ends, wanted)))
+        left = torch.tensor(remaining)
+        return cls(
+            *map(torch.tensor, (tokens, positions, subtree_ends)), left < n_wanted, left == 0
+        )
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -56,6 +61,12 @@ class PrefixTree:
     def visible(self, queries: Tensor, keys: Tensor) -> Tensor:
         """Whether each key is the query or one of its ancestors: (queries, keys)."""
         return (keys <= queries[:, None]) & (queries[:, None] < self.subtree_ends[keys])
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """The length of the beginning that both have."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def may_follow_tree(model: Any, length: int) -> bool:
@@ -73,14 +84,17 @@ def may_follow_tree(model: Any, length: int) -> bool:
 
 def follow_tree(
     model: Any, tree: PrefixTree, batches: Batches, take: Callable[[Tensor], object]
-) -> None:
-    """Hands `take` the logits (m, V) of each batch's wanted tokens, in the order of the row."""
+) -> Tensor:
+    """Hands `take` the logits (m, V) of each batch's wanted tokens, in the order of the row.
+
+    Returns each token's place among the keys that the model was shown with it.
+    """
     from transformers import DynamicCache
 
     cache_name = "cache" if _takes(model, "cache") else "past_key_values"
     path = torch.arange(0)
     path_states: list[tuple[Tensor, Tensor]] = []
-    done = 0
+    places, done = torch.zeros_like(tree.positions), 0
 
     def work(start: int, stop: int) -> None:
         nonlocal path, path_states
@@ -95,7 +109,7 @@ def follow_tree(
         mask = torch.zeros_like(hidden, dtype=model.dtype)
         logits = logits_at(
             model,
-            tree.wanted[batch].nonzero()[:, 0],
+            tree.wanted[batch].nonzero()[:, 0] - len(batch),
             input_ids=tree.tokens[None, batch].to(model.device),
             position_ids=tree.positions[None, batch].to(model.device),
             attention_mask=mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)[None, None],
@@ -105,6 +119,7 @@ def follow_tree(
         kept = (tree.subtree_ends[seen] > stop).nonzero()[:, 0]
         states = [(_at(layer.keys, kept), _at(layer.values, kept)) for layer in cache.layers]
         take(logits[0])
+        places[batch] = torch.arange(len(path), len(seen))
         path, path_states = seen[kept], states if len(kept) else []
 
     # Some models hold a table for as many keys as they have positions.
@@ -112,19 +127,25 @@ def follow_tree(
     while done < len(tree):
         room = most_keys - len(path) if most_keys > len(path) else batches.size
         count = min(batches.size, room, len(tree) - done)
+        if len(lasts := tree.may_end_batch[done : done + count].nonzero()):
+            count = int(lasts[-1]) + 1
         batches.run(count, work)
         done += count
+    return places
 
 
 def logits_at(model: Any, positions: Tensor, **inputs: Any) -> Tensor:
-    """A decoder's logits (B, positions, V), without those of other positions where it allows."""
+    """A decoder's logits (B, positions, V), without those of other positions where it allows.
+
+    The positions are negative: they count from the end, since an adapter may put tokens in front.
+    """
     if _takes(model, "logits_to_keep"):
         return model(**inputs, logits_to_keep=positions.to(model.device), return_dict=True).logits
     return _at(model(**inputs, return_dict=True).logits, positions)
 
 
 def _at(states: Tensor, positions: Tensor) -> Tensor:
-    return states.index_select(-2, positions.to(states.device))
+    return states[..., positions.to(states.device), :]
 
 
 def _takes(model: Any, argument: str) -> bool:

@@ -1,9 +1,14 @@
 """Games in which a coalition is a text: the parts that are present, with the others deleted."""
 
+# A cached property may stand in for an attribute.
+# mypy: disable-error-code="override"
+
 import hashlib
+import pickle
+import random
 import reprlib
-from abc import abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +17,8 @@ from torch import Tensor
 
 from ._batching import Batches
 from ._game import Game, OnBatch
+from ._noise import generator_states, is_noisy
+from ._precision import Precision
 
 # Texts are written and scored in groups, so that memory does not grow with the coalitions.
 _GROUP = 512
@@ -32,9 +39,9 @@ class TextGame(Game):
     def n_scored(self) -> int:
         return len(self._scores)
 
-    @abstractmethod
     def score(self, texts: list[str], on_batch: OnBatch) -> Tensor:
         """The outputs for texts that are new, of shape (K, outputs)."""
+        raise NotImplementedError
 
     def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:
         report = on_batch or (lambda count: None)
@@ -43,7 +50,7 @@ class TextGame(Game):
         report(len(coalitions) - len(distinct))
         rows = []
         for group in distinct.split(self._group):
-            texts = [self._write(row.nonzero()[:, 0].tolist()) for row in group]
+            texts = [self._write(_present(row)) for row in group]
             keys = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts]
             new = {k: text for k, text in zip(keys, texts, strict=True) if k not in self._scores}
             report(len(texts) - len(new))
@@ -68,15 +75,41 @@ class ScoreGame(TextGame):
         self._function = function
         self._batches = Batches(texts_per_call or _TEXTS_PER_CALL, texts_per_call is None)
         self._group = max(_GROUP, self._batches.size)
+        self._precision = Precision()
+
+    @cached_property
+    def _ends(self) -> tuple[Tensor, bool]:
+        """v(∅) and v(all), and whether the function drew random numbers for them."""
+        before = _random_states()
+        ends = super().values(torch.tensor([[False], [True]]).expand(-1, self.n_features))
+        return ends.to(self.result_dtype), before != _random_states()
+
+    @cached_property
+    def noisy(self) -> bool:
+        """Users may pay for a text, so one is scored again only where there is cause."""
+        (ends, drew), whole = self._ends, [self._write(list(range(self.n_features)))]
+        return drew and is_noisy(lambda: self.score(whole)[0].to(ends), ends[1], ends[:, 0])
+
+    @cached_property
+    def half_precision(self) -> bool:
+        _ = self._ends  # The first call shows it.
+        return self._precision.is_half
+
+    def values(self, coalitions: Tensor, on_batch: OnBatch | None = None) -> Tensor:
+        if not self.noisy:
+            return super().values(coalitions, on_batch)
+        groups = ([self._write(_present(row)) for row in rows] for rows in coalitions.split(_GROUP))
+        return torch.cat([self.score(texts, on_batch) for texts in groups])
 
     @torch.no_grad()
-    def score(self, texts: list[str], on_batch: OnBatch) -> Tensor:
+    def score(self, texts: list[str], on_batch: OnBatch | None = None) -> Tensor:
         by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
         scores = torch.zeros(len(texts), 1, dtype=torch.float64)
 
         def work(start: int, stop: int) -> None:
             rows = by_length[start:stop]
-            numbers = _as_numbers(self._function([texts[row] for row in rows]), len(rows))
+            result = self._precision.run(self._function, [texts[row] for row in rows])
+            numbers = _as_numbers(result, len(rows))
             for row, finite in zip(rows, numbers.isfinite().tolist(), strict=True):
                 if not finite:
                     raise ValueError(
@@ -85,10 +118,19 @@ class ScoreGame(TextGame):
                     )
             self.result_dtype = torch.promote_types(self.result_dtype, numbers.dtype)
             scores[rows, 0] = numbers.double()
-            on_batch(len(rows))
+            if on_batch:
+                on_batch(len(rows))
 
         self._batches.run(len(texts), work)
         return scores
+
+
+def _present(coalition: Tensor) -> list[int]:
+    return coalition.nonzero()[:, 0].tolist()
+
+
+def _random_states() -> bytes:
+    return pickle.dumps((generator_states(), random.getstate(), np.random.get_state()))
 
 
 def _as_numbers(result: Any, count: int) -> Tensor:

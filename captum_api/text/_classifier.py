@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._base import agree
+from ..game import Precision
 from ._units import EncodedText
 
 
@@ -20,7 +22,7 @@ def check_classifier(model: Any, tokenizer: Any) -> None:
     if not getattr(tokenizer, "is_fast", False):
         raise TypeError(
             f"{type(tokenizer).__name__} gives no character offsets. Pass a tokenizer backed by "
-            "the tokenizers library, as AutoTokenizer.from_pretrained returns it."
+            "the tokenizers library or, if the model has none, a function to explain_parts."
         )
 
 
@@ -41,7 +43,8 @@ def padding_id(model: Any) -> int | None:
 
 def absent_token(model: Any, tokenizer: Any, baselines: object) -> int | Tensor:
     """What stands in for each token of an absent feature: a token id, or an embedding."""
-    n_rows, width = model.get_input_embeddings().weight.shape
+    table = model.get_input_embeddings().weight
+    n_rows, width = (table() if callable(table) else table).shape  # A method, in an int8 table.
     if baselines is None:
         for token in (tokenizer.mask_token_id, tokenizer.pad_token_id, tokenizer.unk_token_id):
             # A token may have been added to the tokenizer and not to the model.
@@ -76,17 +79,19 @@ class TextClassifier:
     def __init__(self, model: Any, encoded: EncodedText) -> None:
         self.model = model
         self.embed = model.get_input_embeddings()
-        device = self.embed.weight.device
         with torch.inference_mode(False):  # the backward pass keeps these tensors
-            self.others = {k: v.to(device, copy=True) for k, v in encoded.model_inputs.items()}
+            self.others = {
+                k: v.to(model.device, copy=True) for k, v in encoded.model_inputs.items()
+            }
         self.ids = self.others.pop("input_ids")
-        with torch.no_grad():
-            logits = getattr(self._run("input_ids", self.ids), "logits", None)
+        self._precision = Precision()
+        self._checked = torch.no_grad()(self._precision.run)
+        logits = getattr(self._checked(self._run, "input_ids", self.ids), "logits", None)
         if logits is None or logits.ndim != 2:
             raise TypeError(
                 f"{type(model).__name__} does not give one logit a class for a text. Pass a model "
                 "that was trained to classify texts: a head added to these weights would be "
-                "random. For a language model, use LLMAttribution."
+                "random. For a language model, use explain_answer or LLMAttribution."
             )
         self.logits = logits[0].float()
         # A decoder answers at the last token that is no padding, which embeddings do not show.
@@ -107,8 +112,9 @@ class TextClassifier:
         if not self.takes_embeddings:
             raise ValueError(
                 f"{type(self.model).__name__} does not give the same logits from this text's "
-                "embeddings as from its ids. Pass estimator='difference' or rule='shapley', with a "
-                "token other than padding as the baseline."
+                "embeddings as from its ids, which gradients need, and so does a baseline that is "
+                "an embedding or the padding token. Pass estimator='difference' with no stride, "
+                "and another token as baselines= (--baseline)."
             )
         with torch.no_grad():
             embeddings = self.embed(self.ids)
@@ -134,11 +140,15 @@ class TextClassifier:
     @cached_property
     def takes_embeddings(self) -> bool:
         """Whether the model gives its own logits when it is handed embeddings."""
+
+        def is_same(logits: Tensor) -> bool:
+            seen = torch.cat([self.logits, 0 * self.logits])
+            return agree(logits[0].float(), self.logits, seen, self._precision.is_half)
+
         try:
-            with torch.no_grad():
-                logits = self._from_embeddings(self.embed(self.ids))[0].float()
+            if is_same(self._checked(lambda: self._from_embeddings(self.embed(self.ids)))):
+                return True
         except (NotImplementedError, TypeError, ValueError):
             return False
-        # Dropout makes any two calls differ, which `explain` warns of.
-        same = torch.allclose(logits, self.logits, rtol=1e-3, atol=1e-4, equal_nan=True)
-        return same or self.model.training
+        # Any two calls of a random model differ, which the plan deals with.
+        return not is_same(self._checked(self._run, "input_ids", self.ids).logits)

@@ -1,4 +1,4 @@
-"""What the tasks that delete parts of a text share: their options, and their estimate."""
+"""What the tasks that delete parts of a text share: their options, and their count of texts."""
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from .._base import check_count
 from .._task import task_settings
-from ..estimators import Preferences, Settings, estimate
+from ..estimators import Preferences, Settings
 from ..explanation import Explanation
 from ..game import TextGame
 from ._units import check_text
@@ -39,9 +39,6 @@ class Options:
 
     def count(self, explanation: Explanation, game: TextGame) -> Explanation:
         """With the distinct texts as `n_evaluations`, unless other ranks scored some of them."""
-        if self.settings.process_group is not None:
+        if game.noisy or self.settings.process_group is not None:
             return explanation
         return replace(explanation, run=replace(explanation.run, n_evaluations=game.n_scored))
-
-    def estimate(self, game: TextGame, names: list[str]) -> Explanation:
-        return estimate(game, self.settings, names)

@@ -65,13 +65,15 @@ def explain_text(
         truncate: Explain the part that fits of a text that is too long for the model.
         outputs: ``"scores"`` if the model's outputs have no probability, or ``"logits"``. By
             default its configuration says which, and a lone output is a score.
-        **options: Passed to :meth:`~captum_api.AggregatedPositiveInteractions.explain`.
+        **options: Passed to :meth:`~captum_api.AggregatedPositiveInteractions.explain`, such as
+            ``backups``. ``direction`` is ``"auto"`` by default.
 
     Returns:
         An explanation whose ``feature_names`` are the words as typed, or a list for a list.
 
     Raises:
-        ValueError: If a text is empty, or too long and ``truncate`` is false.
+        ValueError: If a text is empty, or too long and ``truncate`` is false; or if API is asked
+            of a model that is random, as with dropout.
     """
     ranks = Ranks(options.get("process_group"))
     with ranks.preparing():

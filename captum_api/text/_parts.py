@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._base import check_choice
-from ..estimators import Preferences
+from ..estimators import Preferences, estimate
 from ..explanation import Explanation
 from ..explanation.subjects import Text
 from ..game import ScoreGame
@@ -31,11 +31,12 @@ def explain_parts(
     r"""Explain any function from texts to numbers by the parts of a text.
 
     The value :math:`v(S)` of a set of parts is the score of the text with the other parts
-    deleted. No text is scored twice. Unless ``n_samples`` or ``tolerance`` is given, there are
-    as many walks as fit in 2,000 texts, from 2 to 24.
+    deleted. No text is scored twice, unless ``score`` draws random numbers. The estimate spends
+    about 2,000 texts, unless ``n_samples`` or ``tolerance`` is given or the parts are many.
 
     Args:
         score: Takes a list of texts, one of which may be empty, and returns a number for each.
+            It must give a text the same number each time, so set a hosted model's temperature to 0.
         text: One text, or a list of its parts.
         unit: How one text is split: ``"word"``, ``"sentence"`` or ``"paragraph"``. Of the blanks
             around deleted parts, the widest stays.
@@ -43,8 +44,8 @@ def explain_parts(
         rule: ``"api"`` or ``"shapley"``.
         screen: Screen the parts first, and spend the walks on at most this many.
         **options: The options of :meth:`~captum_api.AggregatedPositiveInteractions.explain` that
-            concern the estimate. ``perturbations_per_eval`` is the most texts in one call of
-            ``score``, 64 by default.
+            concern the estimate, such as ``backups``. ``direction`` is ``"auto"`` by default.
+            ``perturbations_per_eval`` is the most texts in one call of ``score``, 64 by default.
 
     Returns:
         An explanation with ``values`` of shape (1, n), whose ``feature_names`` are the parts.
@@ -72,7 +73,7 @@ def explain_parts(
 
     checked = Options.of(options | {"screen": screen}, rule, _PREFERENCES)
     game = ScoreGame(score, len(parts), write, checked.perturbations_per_eval)
-    explanation = checked.count(checked.estimate(game, parts), game)
+    explanation = checked.count(estimate(game, checked.settings, parts), game)
     subject = Text(texts=[whole], spans=torch.tensor([(0, *span) for span in spans]))
     return replace(explanation, target_name="this score", subject=subject)
 

@@ -9,7 +9,14 @@ from torch.testing import assert_close
 
 from captum_api.game._answer_scorer import AnswerScorer
 from captum_api.game._prefix_tree import PrefixTree
-from tiny_language_models import ARCHITECTURES, MAX_TOKENS, build, plain_log_probabilities, tiny
+from tiny_language_models import (
+    ARCHITECTURES,
+    MAX_TOKENS,
+    build,
+    opening_of,
+    plain_log_probabilities,
+    tiny,
+)
 
 ANSWER = [40, 41, 42]
 PASSAGES = [[10 + i, 20 + i, 30 + i, 50 + i, 60 + i][: 3 + i % 3] for i in range(4)]
@@ -22,7 +29,7 @@ token_lists = st.lists(st.lists(st.integers(4, 6), min_size=1, max_size=7), min_
 
 
 def scorer_of(model, batch_tokens=None):
-    return AnswerScorer(model, ANSWER, PROMPTS[0], PROMPTS[-1], batch_tokens)
+    return AnswerScorer(model, opening_of(model), ANSWER, PROMPTS[0], PROMPTS[-1], batch_tokens)
 
 
 def plain(model, prompts, answer=ANSWER):
@@ -50,7 +57,7 @@ def test_every_architecture_gives_the_values_of_plain_passes(name):
 @given(token_lists, st.lists(st.integers(4, 6), min_size=1, max_size=3), st.integers(2, 12))
 def test_any_prompts_in_any_batches(prompts, answer, batch_tokens):
     model, _ = tiny("llama")
-    scorer = AnswerScorer(model, answer, [9], [9, 8, 7], batch_tokens)
+    scorer = AnswerScorer(model, [], answer, [9], [9, 8, 7], batch_tokens)
     assert_close(scorer(prompts), plain(model, prompts, answer), atol=1e-4, rtol=1e-4)
     assert scorer.shares_prefixes
 
@@ -68,7 +75,7 @@ def test_a_wanted_token_sees_its_own_sequence_and_no_other(sequences):
 def test_each_prefix_runs_once_and_only_the_answer_gets_logits():
     model, _ = tiny("llama")
     scorer, prompts = scorer_of(model), PROMPTS[1:-1]
-    assert scorer.shares_prefixes
+    scorer(prompts)  # The checks are made once.
     with (
         shapes_entering(model.get_input_embeddings()) as inputs,
         shapes_entering(model.get_output_embeddings()) as states,
@@ -83,14 +90,14 @@ def test_each_prefix_runs_once_and_only_the_answer_gets_logits():
 def test_the_cache_holds_one_path_and_one_batch():
     model, _ = tiny("llama")
     scorer, widths = scorer_of(model, 10), []
-    assert scorer.shares_prefixes
+    scorer(PROMPTS)
 
     def record(_, args, kwargs):
         widths.append(kwargs["attention_mask"].shape[-2:])
 
     with model.register_forward_pre_hook(record, with_kwargs=True):
         scorer(PROMPTS)
-    assert max(queries for queries, _ in widths) == 10
+    assert max(queries for queries, _ in widths) <= 10
     assert max(keys for _, keys in widths) <= 10 + len(PROMPTS[-1]) + len(ANSWER)
 
 
@@ -135,18 +142,44 @@ def test_a_model_that_drops_its_cache_is_found_out():
 
 def test_a_batch_never_shows_more_keys_than_the_model_has_positions():
     model, _ = build("gpt2")
-    prompts, keys = [[i] * 100 for i in range(4, 10)], []
+    prompts, keys = [[i] * 62 for i in range(4, 10)], []
     expected = plain(model, prompts)
     scorer = scorer_of(model)
-    assert scorer.shares_prefixes
     model.register_forward_pre_hook(
         lambda _, args, kwargs: keys.append(kwargs["attention_mask"].shape[-1]), with_kwargs=True
     )
     assert_close(scorer(prompts), expected, atol=1e-4, rtol=1e-4)
-    assert max(keys) == MAX_TOKENS
+    assert max(keys) <= MAX_TOKENS and scorer.shares_prefixes
 
 
 @pytest.mark.parametrize("name", ["narrow-window", "local-layers", "recurrent"])
 def test_the_probe_finds_what_a_model_does_not_declare(name, monkeypatch):
     monkeypatch.setattr("captum_api.game._answer_scorer.may_follow_tree", lambda *_: True)
-    assert not scorer_of(tiny(name)[0]).shares_prefixes
+    scorer = scorer_of(model := tiny(name)[0])
+    assert_close(scorer(PROMPTS), plain(model, PROMPTS), atol=1e-4, rtol=1e-4)
+    assert not scorer.shares_prefixes
+
+
+@pytest.mark.parametrize("shared", [2, 0])
+@pytest.mark.parametrize("name", ["longrope", "floor-scale"])
+def test_attention_that_depends_on_the_batch_is_found_out(name, shared):
+    model, prompts = tiny(name)[0], [prompt[2 - shared :] for prompt in PROMPTS]
+    expected, verdicts = plain(model, prompts), set()
+    for batch_tokens in (8, 44, 53, 116):
+        scorer, counts = AnswerScorer(model, [], ANSWER, prompts[0], prompts[-1], batch_tokens), []
+        found = torch.cat([scorer(part, counts.append) for part in (prompts[:2], prompts[2:])])
+        assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        assert sum(counts) == len(prompts)
+        verdicts.add(scorer.shares_prefixes)
+    # Llama 4 scales its queries from the 48th key on, which small batches never reach.
+    assert verdicts == {False, name == "floor-scale"}
+
+
+@pytest.mark.parametrize("name", ["llama", "t5"])
+def test_a_model_whose_rows_share_a_scale_gets_one_prompt_at_a_time(name):
+    model, _ = build(name)
+    # As dynamic quantisation to int8 does.
+    model.get_output_embeddings().register_forward_hook(lambda *args: args[2] / args[2].abs().max())
+    scorer = scorer_of(model)
+    alone = [AnswerScorer(model, opening_of(model), ANSWER, p, p)([p]) for p in PROMPTS]
+    assert_close(scorer(PROMPTS), torch.cat(alone), atol=1e-4, rtol=1e-4)

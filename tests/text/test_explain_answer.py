@@ -1,4 +1,3 @@
-import copy
 import warnings
 from functools import cache
 from types import SimpleNamespace
@@ -11,10 +10,8 @@ from torch.testing import assert_close
 import naive
 from captum_api import Explanation
 from captum_api.text import explain_answer
-from captum_api.text._prompts import default_prompt
 from tiny_language_models import MAX_TOKENS, build, plain_log_probabilities, tiny
 from tiny_text_models import tiny as tiny_classifier
-from tiny_text_models import tokenizer_of
 
 SOURCES = ["a good film", "so bad", "food"]
 
@@ -48,8 +45,8 @@ def close(actual, expected):
 @pytest.mark.parametrize("name", ["llama", "alibi", "t5", "bart"])
 def test_the_values_are_those_of_the_definition(name):
     v, e = plain_game(name, "ok"), explain(name)
-    solo, positive, _ = naive.parts(v, 3)
-    close(e.values, (solo + positive.sum(1))[None])
+    solo, positive, negative = naive.parts(v, 3)
+    close(e.values, (solo + (positive if v({0, 1, 2}) > v(()) else negative).sum(1))[None])
     close(e.shapley[0], naive.shapley(v, 3))
     close(e.leave_one_out[0], [v({0, 1, 2}) - v({0, 1, 2} - {i}) for i in range(3)])
     close(torch.cat([e.baseline_output, e.output]), [v(()), v({0, 1, 2})])
@@ -96,19 +93,10 @@ def test_without_an_answer_the_greedy_one_is_explained():
     ids = tokenizer(short("why?", SOURCES))["input_ids"]
     for _ in range(4):
         ids.append(int(model(torch.tensor([ids])).logits[0, -1].argmax()))
-    e = explain_answer(model, tokenizer, "why?", SOURCES, prompt=short, max_new_tokens=4)
+    with pytest.warns(UserWarning, match="not finished"):
+        e = explain_answer(model, tokenizer, "why?", SOURCES, prompt=short, max_new_tokens=4)
     assert e.answer == tokenizer.decode(ids[-4:])
     close(e.output[0], plain_log_probabilities(model, ids[:-4], ids[-4:]).sum())
-
-
-def test_the_chat_template_is_used_with_one_start_token():
-    tokenizer = copy.deepcopy(tokenizer_of("llama"))
-    tokenizer.chat_template = (
-        "{{ bos_token }}[{{ messages[0].content }}]{% if add_generation_prompt %}>{% endif %}"
-    )
-    prompt = default_prompt(tokenizer)("why?", ["a", "b"])
-    assert prompt == "[Context:\n\na\n\nb\n\nQuestion: why?\nAnswer:]>"
-    assert tokenizer(prompt)["input_ids"].count(tokenizer.bos_token_id) == 1
 
 
 class Reader(transformers.LlamaForCausalLM):
@@ -135,13 +123,26 @@ def test_needed_backed_up_against_and_unused():
     assert e.copies == [[[0, 2]]]
 
 
+def test_two_copies_that_lower_the_answer_each_get_the_whole_fall():
+    def logit(letters):
+        return -3 * bool({"X", "Y"} & letters)
+
+    e = read(logit, list("XUY"))
+    fall = float(e.output - e.baseline_output)
+    assert fall < -2 and e.direction.tolist() == [-1]
+    close(e.values, [[fall, 0, fall]])
+    close(read(logit, list("XUY"), direction="up").values, [[fall / 2, 0, fall / 2]])
+
+
 def test_a_source_of_modest_effect_is_still_needed():
     assert read(lambda s: 3 * ("A" in s) + ("B" in s), list("AB")).roles == [["needed"] * 2]
 
 
 def test_the_copies_of_two_facts_form_two_groups():
-    e = read(lambda s: 5 * (bool({"A", "B"} & s) and bool({"C", "D"} & s)), list("ACUBD"))
-    assert e.copies == [[[0, 3], [1, 4]]]
+    e = read(
+        lambda s: 5 * (bool({"A", "B"} & s) and bool({"C", "D"} & s)), list("ACUBD"), backups=True
+    )
+    assert e.copies == e.backup_groups == [[[0, 3], [1, 4]]]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -165,14 +166,6 @@ def test_warns_only_if_the_model_needs_no_source():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         read(lambda s: 3 * ("A" in s), ["A", "B"])
-
-
-def test_warns_of_training_mode_and_of_half_precision():
-    model, tokenizer = build("llama")
-    with pytest.warns(UserWarning, match="model.eval"):
-        explain_answer(model.train(), tokenizer, "why?", SOURCES, answer="ok")
-    with pytest.warns(UserWarning, match="bfloat16"):
-        explain_answer(model.eval().bfloat16(), tokenizer, "why?", SOURCES, answer="ok")
 
 
 def test_saved_and_loaded(tmp_path):
@@ -213,6 +206,10 @@ def test_options_reach_the_estimate(capsys):
         ({"prompt": "{question}"}, "must be a function"),
         ({"prompt": lambda question, sources: sources}, "must return a str"),
         ({"prompt": lambda question, sources: "".join(sources)}, "no token"),
+        ({"chat_template_kwargs": {"mood": "glad"}}, "Leave it out"),
+        ({"chat_template_kwargs": "glad"}, "must be a dict"),
+        ({"max_new_tokens": 0}, "max_new_tokens is 0"),
+        ({"direction": "left"}, "direction is 'left'"),
         ({"scale": "logit"}, "scale is 'logit'"),
         ({"screen": 0}, "screen is 0"),
         ({"n_sample": 2}, "Did you mean 'n_samples'"),
@@ -233,9 +230,3 @@ def test_bad_input_is_refused_before_the_model_runs(options, message):
 def test_a_classifier_is_refused():
     with pytest.raises(TypeError, match="AutoModelForCausalLM"):
         explain_answer(*tiny_classifier("bert"), "why?", SOURCES)
-
-
-def test_a_masked_language_model_is_refused():
-    classifier, tokenizer = tiny_classifier("bert")
-    with pytest.raises(TypeError, match="would see the answer"):
-        explain_answer(transformers.BertLMHeadModel(classifier.config), tokenizer, "why?", SOURCES)

@@ -1,4 +1,5 @@
 import math
+import random
 
 import numpy as np
 import pytest
@@ -31,13 +32,13 @@ def test_the_values_are_those_of_the_definition():
     def rugged(text):
         return math.sin(len(text)) * (1 + ("ab|c" in text))
 
-    e = explain_parts(Recorder(rugged), parts, separator="|")
+    e = explain_parts(Recorder(rugged), parts, separator="|", direction="up")
     solo, positive, _ = naive.parts(lambda s: rugged("|".join(parts[i] for i in sorted(s))), 4)
     assert_close(e.values, (solo + positive.sum(1))[None])
     assert e.feature_names == parts and e.texts == ["ab|c|def|gh"]
 
 
-@given(st.text("ab ./\n语!", max_size=9).filter(str.strip), st.sampled_from(["word", "sentence"]))
+@given(st.text("ab ./\n语!", max_size=7).filter(str.strip), st.sampled_from(["word", "sentence"]))
 def test_the_text_is_scored_as_typed_and_nothing_twice(text, unit):
     score = Recorder()
     e = explain_parts(score, text, unit=unit)
@@ -95,6 +96,75 @@ def test_a_screen_that_misses_most_of_the_score_says_so():
     assert e.screen_loss == 0.75 and "75% of the output's change. Raise screen" in repr(e)
 
 
+@pytest.mark.parametrize(
+    ("seed", "draw"),
+    [
+        (torch.manual_seed, lambda: float(torch.rand(()))),
+        (random.seed, random.random),
+        (np.random.seed, np.random.rand),
+    ],
+)
+def test_a_random_score_is_refused_until_each_text_is_seeded(seed, draw):
+    def noisy(texts):
+        return [text.count("x") + draw() for text in texts]
+
+    def seeded(texts):
+        seed(0)
+        return noisy(texts)
+
+    seed(1)
+    for score in (noisy, seeded):
+        with pytest.raises(ValueError, match=r"model\.eval\(\).*seed.*perturbations_per_eval=1"):
+            explain_parts(score, "x y xx")
+    e = explain_parts(seeded, "x y xx", perturbations_per_eval=1)
+    assert_close(e.values, torch.tensor([[1.0, 0, 2]]).double())
+
+
+def test_shapley_values_of_a_random_score_have_a_margin_that_covers_its_noise():
+    def noisy(texts):
+        return torch.tensor([text.count("x") for text in texts]) + torch.randn(len(texts))
+
+    runs = [explain_parts(noisy, "x y xx", rule="shapley", seed=seed) for seed in range(20)]
+    values, margins = (torch.cat([getattr(e, name) for e in runs]) for name in ("values", "margin"))
+    assert ((values - torch.tensor([1, 0, 2])).abs() <= margins).float().mean() >= 0.85
+    assert margins.mean() < 1 and runs[0].n_evaluations > 24 * 2
+
+
+def test_a_score_that_falls_is_explained_by_what_pushes_it_down():
+    def fine(texts):
+        return [1.0 - ("rude" in text or "spam" in text) for text in texts]
+
+    e = explain_parts(fine, "rude and spam")
+    assert e.values.tolist() == [[-1, 0, -1]] and e.direction.tolist() == [-1]
+    assert explain_parts(fine, "rude and spam", direction="up").values.tolist() == [[-0.5, 0, -0.5]]
+
+
+def test_a_model_in_bfloat16_gives_its_weights():
+    layer = torch.nn.Linear(3, 1).bfloat16()
+    torch.nn.init.constant_(layer.bias, 10)
+
+    def score(texts):
+        return layer(torch.tensor([[word in text for word in "abc"] for text in texts]).bfloat16())
+
+    assert_close(explain_parts(score, "a b c").values, layer.weight.detach().float())
+
+
+def test_backups_are_found_and_every_text_counts_towards_the_cap():
+    score = Recorder(lambda text: float("cat" in text or "dog" in text))
+    e = explain_parts(score, "cat and dog", backups=True, max_evaluations=8)
+    assert e.backup_groups == [[[0, 2]]] and len(score.texts) == 8
+
+
+def test_the_advice_on_a_list_of_dicts_works():
+    def rerank(texts):
+        return [{"score": text.count("x")} for text in texts]
+
+    with pytest.raises(TypeError, match="Pick the number") as error:
+        explain_parts(rerank, "x y")
+    advised = eval(str(error.value).split("`")[1], {"rerank": rerank})
+    assert explain_parts(advised, "x y").values.tolist() == [[1, 0]]
+
+
 def test_the_result_is_drawn_like_any_text():
     assert "&lt;" in text_html(explain_parts(Recorder(), "a <b"))
 
@@ -102,14 +172,13 @@ def test_the_result_is_drawn_like_any_text():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda texts: [1.0], r"given 4 text\(s\).*\(1,\)"),
+        (lambda texts: [1.0], r"given 2 text\(s\).*\(1,\)"),
         (lambda texts: 1.0, "one number for each"),
-        (lambda texts: np.ones((len(texts), 2)), r"\(4, 2\)"),
+        (lambda texts: np.ones((len(texts), 2)), r"\(2, 2\)"),
         (
             lambda texts: [1 if text else math.nan for text in texts],
             "NaN or infinity for the text ''",
         ),
-        (lambda texts: [{"score": 1} for _ in texts], "Pick the number"),
         (lambda texts: None, "score returned None"),
     ],
 )

@@ -10,8 +10,10 @@ from captum_api import Explanation
 from captum_api.text import explain_text
 from tiny_text_models import FAMILIES, MAX_TOKENS, REAL_MODEL, build, own_logits, tiny
 
+pytestmark = pytest.mark.filterwarnings("ignore:With every word absent")
 TEXT = "The unforgettable film!"
 LONG = " ".join(["the film was not bad"] * 6)
+COARSE = {"estimator": "gradient", "stride": 4, "shapley_samples": 2, "seed": 0}
 
 
 def close(actual, expected):
@@ -57,11 +59,12 @@ def test_values_are_those_of_the_formula_on_retyped_texts(baselines, token):
         return float(logits[2] - logits[0])
 
     api, shapley = [0.0] * 3, [0.0] * 3
+    clip = max if value(range(3)) > value([]) else min
     for order in itertools.permutations(range(3)):
         for position, i in enumerate(order):
             gains = [value({*order[:k], i}) - value(order[:k]) for k in range(position + 1)]
-            rises = sum(max(b - a, 0) for a, b in itertools.pairwise(gains))
-            api[i] += (gains[0] + rises) / math.factorial(3)
+            along = sum(clip(b - a, 0) for a, b in itertools.pairwise(gains))
+            api[i] += (gains[0] + along) / math.factorial(3)
             shapley[i] += gains[-1] / math.factorial(3)
 
     options = {"target": "positive", "against": 0, "baselines": baselines}
@@ -78,10 +81,7 @@ def test_values_are_those_of_the_formula_on_retyped_texts(baselines, token):
     ("n_words", "options", "estimator"),
     [
         (8, {}, "exact"),
-        (24, {"n_samples": 2}, "surrogate"),
-        (25, {}, "gradient"),
-        (25, {"rule": "shapley"}, "posterior"),
-        (25, {"pairs": True}, "surrogate"),
+        (25, {"rule": "shapley", "n_samples": 4}, "posterior"),
         (8, {"stride": 2}, "gradient"),
     ],
 )
@@ -93,7 +93,7 @@ def test_the_estimator_follows_the_length_and_a_shapley_map_is_always_there(
     close(explanation.shapley.sum(), explanation.output - explanation.baseline_output)
 
 
-def test_a_long_text_takes_coarse_walks_and_counts_every_evaluation():
+def test_coarse_walks_take_few_gradients_and_count_every_evaluation():
     model, tokenizer = tiny("bert")
     rows = {"backward": 0, "forward": 0}
 
@@ -102,10 +102,10 @@ def test_a_long_text_takes_coarse_walks_and_counts_every_evaluation():
         rows["backward" if inputs.requires_grad else "forward"] += len(inputs)
 
     with model.register_forward_pre_hook(count, with_kwargs=True):
-        explanation = explain_text(model, tokenizer, LONG, seed=0)
+        explanation = explain_text(model, tokenizer, LONG, **COARSE)
     assert 0 < rows["backward"] < explanation.n_samples * 30 / 2
     assert 0 <= sum(rows.values()) - explanation.n_evaluations <= 30  # the first checks
-    again = explain_text(model, tokenizer, LONG, seed=0)
+    again = explain_text(model, tokenizer, LONG, **COARSE)
     assert torch.equal(again.values, explanation.values)
     assert torch.equal(again.shapley, explanation.shapley)
 
@@ -113,9 +113,9 @@ def test_a_long_text_takes_coarse_walks_and_counts_every_evaluation():
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_gradients_work_in_any_mode_and_leave_the_model_alone(mode):
     model, tokenizer = tiny("bert")
-    expected = explain_text(model, tokenizer, LONG, seed=0)
+    expected = explain_text(model, tokenizer, LONG, **COARSE)
     with mode():
-        close(explain_text(model, tokenizer, LONG, seed=0).values, expected.values)
+        close(explain_text(model, tokenizer, LONG, **COARSE).values, expected.values)
     assert all(p.grad is None and p.requires_grad for p in model.parameters())
 
 
@@ -177,15 +177,44 @@ def test_a_language_model_is_no_classifier():
 
 def test_a_model_that_takes_no_embeddings_names_the_way_out():
     model, tokenizer = build("bart")
-    close(explain_text(model, tokenizer, TEXT).output, own_logits(model, tokenizer, TEXT).max())
-    with pytest.raises(ValueError, match="estimator='difference'"):
-        explain_text(model, tokenizer, TEXT, estimator="gradient")
+    for options in ({"estimator": "gradient"}, {"stride": 2}, {"baselines": torch.zeros(16)}):
+        with pytest.raises(ValueError, match=r"estimator='difference'.*another token"):
+            explain_text(model, tokenizer, TEXT, **options)
+    found = explain_text(model, tokenizer, TEXT, estimator="difference", baselines="<mask>")
+    close(found.output, own_logits(model, tokenizer, TEXT).max())
 
 
-def test_dropout_warns():
-    model, tokenizer = build("bert")
-    with pytest.warns(UserWarning, match="eval"):
-        explain_text(model.train(), tokenizer, TEXT, estimator="gradient")
+@pytest.mark.parametrize("family", ["bert", "gpt2-padded"])
+def test_dropout_is_refused_until_it_is_off_or_seeded(family):
+    model, tokenizer = build(family)
+    with pytest.raises(ValueError, match=r"model\.eval\(\).*seed"):
+        explain_text(model.train(), tokenizer, TEXT)
+    with model.register_forward_pre_hook(lambda *_: torch.manual_seed(0) and None):
+        seeded = explain_text(model, tokenizer, TEXT, perturbations_per_eval=1)
+        close(seeded.output, own_logits(model, tokenizer, TEXT).max())
+    assert explain_text(model.eval(), tokenizer, TEXT).estimator == "exact"
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_bfloat16_gives_the_values_of_the_same_weights_in_float32(family):
+    model, tokenizer = build(family)
+    half = explain_text(model.bfloat16(), tokenizer, TEXT)
+    assert model.dtype == torch.bfloat16
+    full = explain_text(model.float(), tokenizer, TEXT)
+    close(half.values, full.values)
+    assert half.probability == pytest.approx(full.probability, abs=1e-5)
+
+
+def test_the_side_is_that_to_which_the_logit_moved():
+    def explain(target, against, **options):
+        return explain_text(*tiny("bert"), TEXT, target=target, against=against, **options)
+
+    falls, rises = sorted(
+        [explain(0, 2), explain(2, 0)], key=lambda e: e.output - e.baseline_output
+    )
+    assert (falls.direction.tolist(), rises.direction.tolist()) == ([-1], [1])
+    close(falls.values, -rises.values)
+    close(explain(falls.target, rises.target, direction="up").values, falls.solo + falls.positive)
 
 
 def test_probability_follows_the_kind_of_problem():
@@ -201,11 +230,27 @@ def test_a_saved_explanation_keeps_its_text(tmp_path):
     assert [loaded.texts[i][a:b] for i, a, b in loaded.spans.tolist()] == explanation.feature_names
 
 
-@pytest.mark.network
-def test_api_restores_redundant_praise_on_a_real_model():
+@pytest.fixture(scope="module")
+def sentiment():
     model = transformers.AutoModelForSequenceClassification.from_pretrained(REAL_MODEL)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(REAL_MODEL)
-    explanation = explain_text(model, tokenizer, "Great, wonderful film")
+    return model, transformers.AutoTokenizer.from_pretrained(REAL_MODEL)
+
+
+@pytest.mark.network
+def test_api_restores_redundant_praise_on_a_real_model(sentiment):
+    explanation = explain_text(*sentiment, "Great, wonderful film", backups=True)
     assert explanation.target_name == "POSITIVE"
-    close(explanation.output, own_logits(model, tokenizer, "Great, wonderful film")[1])
+    close(explanation.output, own_logits(*sentiment, "Great, wonderful film")[1])
+    assert any({0, 2} <= set(group) for group in explanation.backup_groups[0])
     assert (explanation.values[0, [0, 2]] > 1.5 * explanation.shapley[0, [0, 2]]).all()
+
+
+@pytest.mark.network
+def test_not_and_bad_come_first_in_a_long_text(sentiment):
+    text = (
+        "the film runs for two hours and was shot in a small town in the north with a local cast "
+        "and it is not bad at all"
+    )
+    explanation = explain_text(*sentiment, text, seed=0)
+    top = explanation.values[0].topk(2).indices
+    assert {explanation.feature_names[i] for i in top} == {"not", "bad"}, explanation

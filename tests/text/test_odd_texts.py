@@ -8,7 +8,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captum_api.text import explain_text
+from captum_api.text import explain_parts, explain_text
 from naive import close
 from tiny_text_models import build, own_logits, tiny, tokenizer_of
 
@@ -22,16 +22,6 @@ def test_blanks_at_the_end_change_no_sentence(blanks, family):
 
     assert sentences("One. Two. Three") == ["One.", "Two.", "Three"]
     assert sentences("One two") == ["One two"]
-
-
-def test_an_embedding_as_the_baseline_keeps_forward_passes():
-    found = explain_text(*tiny("bert"), "good film " * 10, baselines=torch.zeros(16), n_samples=2)
-    assert found.estimator == "surrogate"
-
-
-def test_pairs_of_a_long_text_come_from_forward_passes():
-    found = explain_text(*tiny("bert"), "good film " * 13, pairs=True)
-    assert found.estimator == "surrogate"
 
 
 def test_no_advice_leads_to_a_random_head():
@@ -84,12 +74,73 @@ def longformer():
     return transformers.LongformerForSequenceClassification(config).eval(), tokenizer
 
 
+def reformer(layer="local", **options):
+    tokenizer = tokenizer_of("gpt2-padded")
+    sizes = {"hidden_size": 16, "attention_head_size": 8, "num_attention_heads": 2}
+    config = transformers.ReformerConfig(
+        vocab_size=len(tokenizer),
+        attn_layers=[layer],
+        axial_pos_embds=False,
+        pad_token_id=1,
+        lsh_attn_chunk_length=4,
+        num_buckets=4,
+        initializer_range=0.3,
+        **sizes | options,
+    )
+    return transformers.ReformerForSequenceClassification(config).eval(), tokenizer
+
+
+def int8():
+    quantization = pytest.importorskip("torch.ao.quantization")
+    kinds = {
+        torch.nn.Linear: quantization.default_dynamic_qconfig,
+        torch.nn.Embedding: quantization.float_qparams_weight_only_qconfig,
+    }
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return quantization.quantize_dynamic(tiny("bert")[0], kinds), tokenizer_of("bert")
+
+
 @pytest.mark.parametrize(
-    ("make", "baseline"), [(t5, "<pad>"), (longformer, None), (lambda: build("bart"), None)]
+    ("make", "baseline"),
+    [
+        (t5, "<pad>"),
+        (longformer, None),
+        (lambda: build("bart"), None),
+        (lambda: tiny("bert"), torch.zeros(16)),
+        (reformer, None),
+        (int8, None),
+    ],
 )
-def test_a_long_text_falls_back_on_forward_passes(make, baseline):
-    (model, tokenizer), text = make(), " good" * 26
-    found = explain_text(model, tokenizer, text, baselines=baseline, n_samples=1)
-    assert found.estimator == "surrogate"
+def test_a_long_text_takes_no_gradient(make, baseline):
+    (model, tokenizer), text, modes = make(), " good" * 26, set()
+    with model.register_forward_pre_hook(lambda *_: modes.add(torch.is_grad_enabled())):
+        found = explain_text(model, tokenizer, text, baselines=baseline, n_samples=1)
+    assert modes == {False}
     close(found.output, [own_logits(model, tokenizer, text).max()])
     close(found.shapley.sum(1), found.output - found.baseline_output)
+
+
+def test_a_reformer_that_hashes_at_random_is_refused_until_it_has_a_seed():
+    text = "good good. bad film. not bad."
+    with pytest.raises(ValueError, match="random on purpose"):
+        explain_text(*reformer("lsh"), text, unit="sentence")
+    seeded = reformer("lsh", hash_seed=0)
+    close(explain_text(*seeded, text, unit="sentence").output, [own_logits(*seeded, text).max()])
+
+
+def test_a_tokenizer_without_offsets_leads_to_explain_parts():
+    model, tokenizer = build("bert", vocab_size=300)[0], transformers.ByT5Tokenizer(extra_ids=0)
+    with pytest.raises(TypeError, match="explain_parts"):
+        explain_text(model, tokenizer, "good film")
+    found = explain_parts(lambda ts: [own_logits(model, tokenizer, t)[0] for t in ts], "good film")
+    close(found.output, own_logits(model, tokenizer, "good film")[:1])
+
+
+def test_a_tokenizer_with_no_stand_in_takes_the_token_that_is_chosen():
+    model, plain = tiny("gpt2")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=plain.backend_tokenizer)
+    with pytest.raises(ValueError, match="baselines="):
+        explain_text(model, tokenizer, "a good")
+    found = explain_text(model, tokenizer, "a good", baselines="_", target=0)
+    close(found.baseline_output, own_logits(model, tokenizer, "__")[:1])
