@@ -251,12 +251,8 @@ def _check_precision(game: Game, settings: Settings) -> None:
     """Clipping and checks would take noise, or coarse rounding, for an effect."""
     asked = {"API": settings.needs_interactions, "evidence": settings.evidence}
     wanted = [name for name, is_on in (asked | {"backups": settings.backups}).items() if is_on]
-    if wanted and game.noisy:
-        raise ValueError(
-            f"The model gives different outputs for the same input, and {wanted[0]} would take "
-            "that noise for an effect. Call model.eval(). If the model is random on purpose, fix "
-            "its seed inside the function that you pass, with perturbations_per_eval=1."
-        )
+    if wanted:
+        game.require_steady(wanted[0])
     if settings.needs_interactions and game.half_precision:
         raise ValueError(
             "The model runs in 16 bits and cannot be made to compute in float32, so API would take "

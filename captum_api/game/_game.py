@@ -84,6 +84,14 @@ class Game(ABC):
         falls = (full < empty - rounding) & (direction == "auto") | (direction == "down")
         return 1 - 2 * falls.long()
 
+    def require_steady(self, purpose: str) -> None:
+        if self.noisy:
+            raise ValueError(
+                f"The model gives different outputs for the same input, and {purpose} would take "
+                "that noise for an effect. Call model.eval(). If the model is random on purpose, "
+                "fix its seed inside the function that you pass."
+            )
+
     def require_slopes(self) -> None:
         if self.slope_obstacle:
             raise ValueError(

@@ -201,6 +201,7 @@ def features_to_match(
             f"{n:,} features need up to {n:,} evaluations, and max_evaluations is "
             f"{max_evaluations:,}. Group them with `feature_mask`, or raise the limit."
         )
+    game.require_steady("features_to_match")
     ranking = Ranking(game, feature_scores(game, attributions, reduce))
     original = game.full_output()
     if original.ndim > 2 or len(original) != len(game.inputs[0]):

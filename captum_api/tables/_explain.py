@@ -37,19 +37,24 @@ def explain_table(
     """Explain a model's output for each row of a table, by its columns.
 
     An absent feature takes its value from each background row in turn, and the outputs are
-    averaged. Up to 10 features, the default result is exact. Above that it comes from 8 walks, or
-    from up to 64 with fewer than 100 background rows. Under `rule="shapley"`, each background row
-    has walks of its own, which gives far less error at the same cost.
+    averaged. A feature that a row shares with the whole background gets 0, and costs nothing. Up
+    to 10 others, the default result is exact. Above that it comes from 8 walks, or from up to 64
+    with fewer than 100 background rows. Under `rule="shapley"`, each background row has walks of
+    its own, which gives far less error at the same cost.
+
+    API shows the side to which each output moved from the background's. `direction="up"` or
+    `"down"` shows one side for all rows.
 
     Args:
         predict: A function of a table, such as a pipeline's `predict_proba`. It gets the kind of
             table that `rows` is, with the same columns and types. A torch module gets a tensor.
-        rows: The rows to explain: a DataFrame with columns of any type, missing values included,
-            one row of it, an array or a tensor.
+        rows: The rows to explain: a DataFrame of pandas or polars with columns of any type,
+            missing values included, one row of a pandas one, an array or a tensor.
         background: A sample of ordinary rows, such as 100 of the training set. A DataFrame's
             columns are matched by name, and those that `rows` lacks are ignored.
-        target: The position of the output to explain, a class name of a scikit-learn classifier,
-            or a list with one of these for each row. By default, every output is explained.
+        target: The position of the output to explain, a class's label of a scikit-learn classifier,
+            or a list with one of these for each row. An integer that could be either is refused,
+            so write such a label as text. By default, every output is explained.
         groups: Columns that are one feature, by name, as in `{"place": ["lat", "lon"]}`. Each
             other column is a feature of its own.
         rule: `"api"` or `"shapley"`.
@@ -75,11 +80,12 @@ def explain_table(
         like = None if model.module is None else weight_of(model.module)
         cells = gather(rows, background, feature_names, like)
         features = TableFeatures(cells, groups)
-        settings = task_settings(
-            options, rule, _preferences(len(features.names), cells.n_background)
-        )
         table = Table(cells, features, Predictor(predict, model, cells, target, batch_size))
-        plan = make_plan(TableGame(table, range(cells.n_rows)), settings)
+        game = TableGame(table, range(cells.n_rows))
+        settings = task_settings(options, rule, _preferences(game.n_features, cells.n_background))
+        if settings.screen:
+            raise TypeError("A table takes no screen. Join its columns with groups=.")
+        plan = make_plan(game, settings)
     if cells.n_background > LARGE_BACKGROUND:
         warnings.warn(
             f"The time grows with the background, which has {cells.n_background:,} rows. A sample "
@@ -97,9 +103,10 @@ def explain_table(
     ) as bar:
         for start in range(0, cells.n_rows, step):
             some = range(start, min(start + step, cells.n_rows))
-            parts.append(_explain_rows(table, some, settings, plan))
+            found = _explain_rows(table, some, settings, plan)
+            parts.append(table.players.to_features(found, some))
             bar.update(len(some))
-    return concatenate(parts)
+    return replace(concatenate(parts), feature_names=features.names)
 
 
 def _preferences(n_features: int, n_background: int) -> Preferences:
@@ -116,9 +123,7 @@ def _preferences(n_features: int, n_background: int) -> Preferences:
 
 def _explain_rows(table: Table, rows: range, settings: Settings, plan: Plan) -> Explanation:
     if not plan.is_plain_mean:
-        return estimate(TableGame(table, rows), settings, table.features.names, plan)
+        return estimate(TableGame(table, rows), settings, plan=plan)
     game = SplitGame(table, rows, settings.seed or 0)
-    split = estimate(
-        game, replace(settings, evidence=None, backups=None), table.features.names, plan
-    )
+    split = estimate(game, replace(settings, evidence=None, backups=None), plan=plan)
     return with_findings(TableGame(table, rows), game.mean(split, settings.direction), settings)

@@ -133,7 +133,7 @@ class Predictor:
                 raise ValueError(
                     f"rows and background differ in the type of the column {listed(retyped)}, and "
                     "predict gives other outputs once that is the same. Give both tables the "
-                    "type, and the categories, that the model was trained on."
+                    "type that the model was trained on, with `astype` or `cat.set_categories`."
                     if retyped
                     else _READS_OTHER_ROWS
                 )

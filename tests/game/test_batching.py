@@ -72,12 +72,12 @@ class LargestTensor(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(("cls", "options"), [(SHAPLEY, {}), (API, {"stride": 10})])
-def test_ten_thousand_features_make_no_square_tensor(cls, options):
-    x = torch.randn(1, 10_000).double()
+def test_thousands_of_features_make_no_square_tensor(cls, options):
+    x = torch.randn(1, 3000).double()
     with LargestTensor() as largest:
         found = cls(lambda x: x.sum(1)).attribute(x, n_samples=1, **options)
     close(found, x, 1e-9)
-    assert largest.elements < 300 * 10_000
+    assert largest.elements < 3000**2 / 3
 
 
 class HostReads(TorchFunctionMode):

@@ -23,6 +23,28 @@ def test_dropout_is_found_though_two_calls_often_agree(seed):
     assert ModelGame(lambda x: nn.functional.dropout(x, 0.2), X, target=0).noisy
 
 
+@pytest.mark.parametrize("options", [{}, {"estimator": "flips"}, {"estimator": "gradient"}])
+def test_api_refuses_dropout_and_gives_unused_inputs_nothing_without_it(options):
+    model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(), nn.Linear(8, 1))
+    model[0].weight.data[:, 2:] = 0
+    with pytest.raises(ValueError, match=r"model\.eval\(\).*fix its seed"):
+        API(model).attribute(X, target=0, **options)
+    close(API(model.eval()).attribute(X, target=0, **options)[:, 2:], [[0, 0]])
+
+
+@pytest.mark.parametrize("option", ["pairs", "evidence", "backups"])
+def test_what_takes_a_difference_for_an_effect_refuses_noise(option):
+    with pytest.raises(ValueError, match=r"model\.eval"):
+        SHAPLEY(nn.Dropout()).explain(X, target=0, **{option: True})
+
+
+def test_a_seed_of_numpy_is_a_remedy_too():
+    def model(x):
+        return (x.numpy() * np.random.default_rng(0).random(x.shape)).sum(1)
+
+    close(API(model).attribute(X), X.numpy() * np.random.default_rng(0).random(4))
+
+
 @pytest.mark.parametrize("model", [Seeded(), nn.Dropout().eval(), lambda x: x + 0 * torch.rand(())])
 def test_a_fixed_seed_evaluation_mode_and_unused_draws_are_no_noise(model):
     close(API(model).attribute(X, target=1), model(X) * torch.eye(4)[1])
@@ -37,6 +59,8 @@ def test_noise_that_the_ends_do_not_show_is_found_on_the_way():
 
     found = SHAPLEY(model).explain(X)
     assert found.estimator == "difference" and (found.std_error > 0.05).all()
+    with pytest.raises(ValueError, match="noise"):
+        API(model).explain(X)
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")

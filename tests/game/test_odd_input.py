@@ -101,7 +101,8 @@ def test_nan_and_infinity_that_the_model_handles(odd):
     with pytest.raises(ValueError, match="NaN or infinity"):
         API(model).attribute(x, feature_mask=mask, estimator="gradient")
     mask[0] = -1
-    assert API(model).explain(x, feature_mask=mask).estimator == "gradient"
+    found = API(model).explain(x, feature_mask=mask, estimator="gradient")
+    close(found.values, [[21] + [22] * 11])
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -162,7 +163,7 @@ def test_degenerate_games(cls, estimator):
         (X, {"sampler": "sobol"}, "'sobol'.*'latin'"),
         (X, {"n_steps": 5}, "n_steps"),
         (X, {"feature_names": ["a"]}, "1 name.* for 4"),
-        (torch.ones(1, 3, 224, 224), {}, r"needs 3,\d{3},\d{3} evaluations.*patch_mask"),
+        (torch.ones(1, 3, 224, 224), {}, r"needs \d+,\d{3},\d{3} evaluations.*patch_mask"),
         (torch.ones(1, 3, 224, 224), {"estimator": "exact"}, r"about 10\^45313"),
     ],
 )

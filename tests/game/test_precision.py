@@ -8,7 +8,6 @@ from torch import nn
 
 import naive
 from captum_api import LayerAggregatedPositiveInteractions
-from captum_api.game import ModelGame
 from captum_api.tables import explain_table
 from naive import API, ESTIMATORS, SHAPLEY, Recorder, close
 
@@ -23,7 +22,7 @@ def offset_layer(dtype=torch.bfloat16):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, "flips"])
 def test_a_linear_layer_gets_its_weights(dtype, estimator):
     layer = offset_layer(dtype)
     found = API(layer).attribute(ONES.to(dtype), target=0, estimator=estimator)
@@ -99,12 +98,16 @@ def through_a_buffer(x, buffer=torch.zeros(64, 6).half()):  # noqa: B008
 
 
 @pytest.mark.parametrize("model", [only_half, through_a_buffer])
-def test_a_model_that_must_round_runs_as_it_is_and_says_so(model):
-    assert ModelGame(model, ONES.half()).half_precision
+def test_a_model_that_must_round_gets_shapley_values_and_no_api(model):
+    with pytest.raises(ValueError, match="16 bits"):
+        API(model).attribute(ONES.half())
     close(SHAPLEY(model).attribute(ONES.half()), ONES)
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch 2.16 cannot script")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_script_says_that_it_rounds():
-    assert ModelGame(torch.jit.script(offset_layer()), ONES.bfloat16()).half_precision
+def test_a_script_is_refused_until_it_is_float():
+    script = torch.jit.script(offset_layer())
+    with pytest.raises(ValueError, match=r"model\.float\(\)"):
+        API(script).attribute(ONES.bfloat16(), target=0)
+    close(API(script.float()).attribute(ONES, target=0), script.weight)

@@ -206,6 +206,7 @@ def test_bad_attributions_are_named(metric, attributions, message):
         (lambda: features_to_match(linear, ONES, ONES, threshold=0), "threshold"),
         (lambda: features_to_match(linear, ONES, ONES, max_evaluations=3), "feature_mask"),
         (lambda: features_to_match(lambda x: x.view(-1, 2, 2), ONES, ONES), "classes"),
+        (lambda: features_to_match(nn.Dropout(), ONES, ONES), r"model\.eval"),
         (lambda: Curve(torch.tensor([0.0, 1]), torch.ones(1, 2)).at(30), "0.3"),
     ],
 )

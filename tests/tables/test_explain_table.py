@@ -170,7 +170,10 @@ def test_blocks_and_other_rows_change_nothing(rule, monkeypatch):
     assert (parts.target, parts.feature_values) == (options["target"], rows.tolist())
 
 
-@pytest.mark.parametrize("options", [{}, {"n_samples": 4}, {"n_samples": 4, "rule": "shapley"}])
+WALKS = {"estimator": "difference", "n_samples": 4}
+
+
+@pytest.mark.parametrize("options", [{}, WALKS, WALKS | {"rule": "shapley"}])
 def test_evidence_is_that_of_the_mean_over_the_background(options, monkeypatch):
     monkeypatch.setattr(_game, "BLOCK", 200)
     rows = np.array([[1, 1, 1, 0, 0, 0, 0], [0, 1, 1, 0, 0, 0, 0], [1, 0, 1, 0, 0, 0, 0]])
@@ -208,7 +211,7 @@ def test_cells_that_only_compare_equal_are_kept_apart(cells):
         return [sum(f"{a!r}".encode()) * len(repr(b)) for a, b in table.to_numpy()]
 
     game = naive_game(predict, frame[:1], frame[1:], {"a": ["a"], "b": ["b"]})
-    found = explain_table(predict, frame[:1], frame[1:])
+    found = explain_table(predict, frame[:1], frame[1:], direction="up")
     assert found.values[0].tolist() == pytest.approx(naive_values(game, "ab", "api"))
 
 
@@ -218,11 +221,8 @@ def test_a_torch_module_gets_tensors(convert):
     table = table.astype("float32") if convert is torch.tensor else table
     found = explain_table(model, convert(table[:2]), convert(table[2:]), target=1)
     x = torch.tensor(table).float()
-    close(
-        found.values.float(),
-        naive.API(model).explain(x[:2], target=1, background=x[2:]).values,
-        1e-5,
-    )
+    expected = naive.API(model).explain(x[:2], target=1, background=x[2:], direction="auto")
+    close(found.values, expected.values)
 
 
 def test_a_one_hot_group_is_labelled_by_its_category():
@@ -247,6 +247,7 @@ def test_a_one_hot_group_is_labelled_by_its_category():
         ({"target": 1}, "out of range"),
         ({"target": [0]}, "1 labels for 2"),
         ({"estimator": "gradient"}, "no gradient"),
+        ({"screen": 2}, "no screen"),
         ({"predict": torch.nn.Linear(6, 1)}, "'job'.* holds no numbers"),
         ({"predict": lambda table: table["debt"] * np.nan}, "NaN or infinity"),
         ({"predict": lambda table: 1.0}, r"must give \(rows,\)"),
@@ -255,3 +256,34 @@ def test_a_one_hot_group_is_labelled_by_its_category():
 def test_mistakes_name_their_cause(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         explain_table(**{"predict": score, "rows": people(2), "background": people(3)} | change)
+
+
+def test_a_refused_row_gets_the_reasons_why_its_output_is_low():
+    def predict(t):
+        return 0.9 - 0.8 * t["defaulted"] * t["no_income"] + 0.002 * (t["age"] - 40)
+
+    rows = pd.DataFrame({"defaulted": [1, 0], "no_income": [1, 0], "age": [25, 60]})
+    background = pd.DataFrame({"defaulted": [0], "no_income": [0], "age": [40]})
+    found = explain_table(predict, rows, background)
+    close(found.values, [[-0.4, -0.4, -0.03], [0, 0, 0.04]])
+    assert found.direction.tolist() == [-1, 1]
+    close(explain_table(predict, rows, background, direction="up").values[0], [0, 0, -0.03])
+    walks = explain_table(predict, rows, background, rule="shapley", estimator="difference")
+    assert walks.direction.tolist() == [-1, 1]
+
+
+def test_dropout_is_refused_and_each_remedy_works():
+    model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(4, 1))
+    tables, weights = (torch.ones(1, 4), torch.zeros(3, 4)), model[1].weight.detach()
+
+    def seeded(x):
+        torch.manual_seed(1)
+        return model(x)
+
+    with pytest.raises(ValueError, match=r"model\.eval\(\).*fix its seed"):
+        explain_table(model, *tables)
+    mean = explain_table(model, *tables, rule="shapley", seed=0)
+    assert mean.std_error.min() > 0 and ((mean.values - weights).abs() < 2 * mean.margin).all()
+    drawn = (seeded(torch.eye(4)[[i]]) - model[1].bias for i in range(4))
+    close(explain_table(seeded, *tables, batch_size=1).values, torch.cat(list(drawn)).T.detach())
+    close(explain_table(model.eval(), *tables).values, weights)

@@ -80,6 +80,17 @@ def test_a_common_type_that_changes_the_outputs_is_refused(predict, rows, backgr
     explain_and_check_ends(predict, rows.astype(background.dtypes), background)
 
 
+def test_unordered_categories_whose_codes_the_model_reads():
+    def predict(table):
+        return table["level"].cat.codes
+
+    rows, background = levels(["low"], LEVELS[::-1], False), levels(["low", "mid"], LEVELS, False)
+    with pytest.raises(ValueError, match=r"column 'level'.*set_categories"):
+        explain_table(predict, rows, background)
+    rows["level"] = rows["level"].cat.set_categories(LEVELS)
+    close(explain_and_check_ends(predict, rows, background).values, [[-0.5]])
+
+
 @pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame, pl.DataFrame])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_long_integer_beside_short_floats(kind, order):

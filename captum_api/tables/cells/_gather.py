@@ -61,6 +61,8 @@ def _as_table(role: str, table: Any) -> Any:
     if isinstance(table, Tensor):
         table = table.detach().cpu()
         table = (table.float() if table.dtype == torch.bfloat16 else table).numpy()
+    elif isinstance(table, np.matrix):  # As from a sparse matrix's `todense`.
+        table = np.asarray(table)
     elif isinstance(table, pd.Series):
         table = table.to_frame().T.infer_objects()
     if _kind(table) is None:

@@ -20,7 +20,7 @@ class PandasCells(Cells):
         order = 1 if typed_rows else -1
         pairs = [_in_one_type(*(rows[name], background[name])[::order]) for name in self.names]
         self._columns = [pd.concat(pair[::order], ignore_index=True) for pair in pairs]
-        self.retyped = [name for name in self.names if rows[name].dtype != background[name].dtype]
+        self.retyped = [name for name in self.names if _type(rows[name]) != _type(background[name])]
         if not typed_rows:
             self._given = self.mix(np.zeros((1, len(self.names)), dtype=int)), background
 
@@ -38,6 +38,11 @@ class PandasCells(Cells):
 
     def _part(self, table: pd.DataFrame, lines: slice) -> pd.DataFrame:
         return table.iloc[lines].copy()
+
+
+def _type(column: pd.Series) -> tuple[object, list[object]]:
+    """pandas takes unordered categories in another order for the same type."""
+    return column.dtype, list(getattr(column.dtype, "categories", ()))
 
 
 def _in_one_type(first: pd.Series, second: pd.Series) -> list[pd.Series]:
