@@ -34,7 +34,8 @@ def output_matrix(output: Any, n_rows: int) -> Tensor:
         raise TypeError(
             f"The model must give numbers ({error}). For a classifier, pass `predict_proba`."
         ) from error
-    if output.ndim > 2 or len(torch.atleast_1d(output)) != n_rows:
+    is_squeezed = n_rows == 1 and output.ndim < 2
+    if not is_squeezed and (output.ndim > 2 or len(torch.atleast_1d(output)) != n_rows):
         raise ValueError(
             f"The model must give (rows,) or (rows, outputs), but gave {tuple(output.shape)} "
             f"for {n_rows} rows."

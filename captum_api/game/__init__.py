@@ -9,7 +9,7 @@ from ._layer_game import LayerGame
 from ._llm_attribution import without_faulty_cache
 from ._model import Model, unwrap
 from ._model_game import ModelGame
-from ._noise import is_noisy
+from ._noise import generator_states, is_noisy
 from ._paths import LayerPaths
 from ._precision import Precision
 from ._prefix_tree import shared_length

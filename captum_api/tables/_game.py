@@ -75,7 +75,7 @@ class Table:
         examples = np.empty(len(distinct), dtype=np.int64)
         examples[codes] = np.arange(len(codes))
 
-        size, outputs = self.predictor.batch_size, []
+        size, outputs = self.predictor.room, []
         for start in range(0, len(examples), size):
             pair, coalition = np.divmod(examples[start : start + size], len(coalitions))
             present = np.zeros((len(pair), len(self.features.names)), dtype=bool)

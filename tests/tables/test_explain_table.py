@@ -196,7 +196,7 @@ def test_equal_rows_are_predicted_once():
         return x.sum(1)
 
     explain_table(predict, np.array([[1, 1, 0, 0, 0, 0]]), np.zeros((50, 6)))
-    assert sorted(sizes)[-4:] == [4, 50, 51, 51]  # The long ones check the untouched tables.
+    assert sizes == [1, 50, 4 + 51]  # The untouched tables, and then their copies beside the work.
 
 
 CELLS = st.sampled_from([1, True, 1.5, "1", None, math.nan, (1,), [1], [1, 1]])

@@ -1,5 +1,7 @@
 """`predict` gets the user's own cells, or the call is refused."""
 
+from itertools import count
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -163,6 +165,23 @@ def test_a_model_that_reads_other_rows_or_the_index_is_refused():
         explain_table(lambda t: t["x"] + t.index, frame, frame)
     explain_and_check_ends(lambda t: t["x"] + t["index"], frame.reset_index(), frame.reset_index())
     explain_table(lambda x: 1e6 + x.astype("float32").sum(1), ROWS, BACKGROUND)
+
+
+def test_a_model_that_goes_wrong_only_in_a_later_batch_is_refused():
+    calls = count()
+    with pytest.raises(ValueError, match="among other rows"):
+        explain_table(lambda x: x.sum(1) + (next(calls) > 5), ROWS, BACKGROUND, batch_size=10)
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_noise_from_numpy_is_refused(batch_size):
+    noise = np.random.default_rng(0).normal
+    with pytest.raises(ValueError, match="fix its seed"):
+        explain_table(lambda x: noise(x.sum(1)), ROWS, BACKGROUND, batch_size=batch_size)
+
+
+def test_one_row_of_a_predict_that_squeezes():
+    close(explain_table(np.squeeze, ROWS[:1], BACKGROUND).output, ROWS[:1])
 
 
 def test_a_seeded_model_gets_one_row_at_a_time():

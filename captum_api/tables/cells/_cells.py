@@ -33,11 +33,12 @@ class Cells(ABC):
     def _part(self, table: Any, lines: slice) -> Any:
         """Some lines of a table that was given, which `predict` may write into."""
 
-    def untouched(self, size: int) -> Iterator[tuple[int, Any]]:
-        """The two tables in their own types, in parts of this size, each with its first line."""
+    def untouched(self, size: int) -> Iterator[tuple[np.ndarray, Any]]:
+        """The two tables in their own types, in parts of this size, each with its lines."""
         for first, table in zip((0, self.n_rows), self._given, strict=True):
             for start in range(0, len(table), size):
-                yield first + start, self._part(table, slice(start, start + size))
+                part = self._part(table, slice(start, start + size))
+                yield first + start + np.arange(len(part)), part
 
     def turn_to_floats(self) -> bool:
         """For a module that refused integers. It tells whether that changes the tables."""
