@@ -1,6 +1,6 @@
 """explain_table beside shap, on a pipeline with histogram gradient boosting.
 
-    python -m benchmarks.tables.run [exact] [permutation] [growth]
+    python -m benchmarks.tables.run [exact] [permutation] [growth] [directions]
 
 The table is generated: 8 columns of numbers, some correlated, rounded or missing, and 6 of text.
 shap's tabular masker takes numbers only, so it gets category codes and a function that decodes
@@ -17,7 +17,8 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.datasets import load_diabetes
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
@@ -136,8 +137,36 @@ def growth():
         return [remember("tables", f"{n} rows", partial(apply, [n])) for n in (100, 1000)]
 
 
+def opposite_signs(predict, rows, background):
+    """On 30 rows below the average, how often API and the Shapley value differ in sign."""
+    low = rows[predict(rows) < predict(background).mean()][:30]
+    line = {"rows": len(low)}
+    for direction in ("up", "auto"):
+        found = explain_table(predict, low, background, direction=direction, seed=0)
+        matters = found.shapley.abs() >= 0.1 * found.shapley.abs().amax(1, keepdim=True)
+        opposite = found.values * found.shapley < 0
+        kinds = {"all": matters, "lowering": matters & (found.shapley < 0)}
+        for name, chosen in (kinds | {"raising": matters & (found.shapley > 0)}).items():
+            line[f"{name}, {direction}"] = f"{opposite[chosen].sum()} of {chosen.sum()}"
+    return line
+
+
+def directions():
+    table, outcome = load_diabetes(return_X_y=True)
+    trees = HistGradientBoostingRegressor(random_state=0).fit(table[:340], outcome[:340])
+    problem = Problem()
+    cases = {
+        "diabetes": (trees.predict, table[340:], table[:50]),
+        "generated": (problem.predict, problem.rows, problem.background),
+    }
+    return [
+        {"table": name} | remember("tables", f"signs, {name}", partial(opposite_signs, *case))
+        for name, case in cases.items()
+    ]
+
+
 def main():
-    parts = {part.__name__: part for part in (exact, permutation, growth)}
+    parts = {part.__name__: part for part in (exact, permutation, growth, directions)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
     args = parser.parse_args()
