@@ -27,19 +27,20 @@ def agree(
     if torch.equal(first, second):
         return True
     share = _CPU_SHARE if seen.device.type == "cpu" else _GPU_SHARE
-    epsilon = torch.finfo(value_dtype(seen)).eps
     # On so few numbers, NumPy takes a fraction of torch's time.
     one, other, known = map(_as_array, (first, second, seen))
-    if not ((finite := np.isfinite(one)) == np.isfinite(other)).all():
-        return False
-    known = np.where(np.isfinite(known), known, 0)
-    error = abs(np.where(finite, one, 0) - np.where(finite, other, 0)) / slack
+    if not all(np.isfinite(x).all() for x in (one, other, known)):
+        if (np.isfinite(one) != np.isfinite(other)).any():
+            return False
+        one, other, known = (np.where(np.isfinite(x), x, 0) for x in (one, other, known))
+    error = abs(one - other) / slack
     if (error <= (allowed := share * (known.max(0) - known.min(0)))).all():
         return True
     # Rounding follows the activations, so an output near 0 is allowed that of a typical one.
     size = abs(known).max((0, 1) if known.ndim > 1 else 0)
     if half_precision:
         return bool((error <= _HALF_SHARE * size.max()).all())
+    epsilon = torch.finfo(value_dtype(seen)).eps
     typical = np.quantile(size, 0.5, method="lower")
     return bool((error <= allowed + 16 * epsilon * np.maximum(size, typical)).all())
 

@@ -4,17 +4,17 @@ import warnings
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral
+from typing import Any
 
 import torch
 
 
-def check_count(name: str, value: object, least: int = 1) -> int:
-    message = f"{name} is {value!r}. Pass a whole number of at least {least}."
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(message)
-    if int(value) < least:
-        raise ValueError(message)
-    return int(value)
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    is_whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    if is_whole and value >= least:
+        return int(value)
+    error = ValueError if is_whole else TypeError
+    raise error(f"{name} is {value!r}. Pass a whole number of at least {least}.")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -53,7 +53,7 @@ def estimate(
     found = explain(first)
     if ranks.must_start_again(game):
         found = explain(plan or make_plan(game, settings))
-    return replace(found, feature_names=names)
+    return found if names is None else replace(found, feature_names=names)
 
 
 def _run(game: Game, cached: CachedGame, settings: Settings, plan: Plan, seed: int) -> Explanation:

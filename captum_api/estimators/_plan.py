@@ -108,10 +108,10 @@ def eligible(settings: Settings) -> list[Kind]:
 def make_plan(game: Game, settings: Settings) -> Plan:
     """It rests on sizes and on the model's first outputs, and never on a clock."""
     # First by sizes alone, so that a hopeless request is refused before the model is called.
-    _check_budget(game, settings, _plan(game, settings, is_probed=False))
-    plan = _plan(game, settings, is_probed=True)
+    _check_budget(game, settings, plan := _plan(game, settings, is_probed=False))
     _check_precision(game, settings)
-    _check_budget(game, settings, plan)
+    if game.noisy or math.prod(game.shape) > _MOST_OWN_FITS:  # No other answer changes a plan.
+        _check_budget(game, settings, plan := _plan(game, settings, is_probed=True))
     plan.values.kind(game, plan.values.settings).check()
     return plan
 
@@ -227,7 +227,7 @@ def _walks(kind: Kind, game: Game, settings: Settings) -> int:
 
 
 def _step(kind: Kind, game: Game, settings: Settings, walks: int, noisy: bool) -> Step:
-    settings = replace(settings, n_samples=walks)
+    settings = settings if walks == settings.n_samples else replace(settings, n_samples=walks)
     return Step(kind, settings, kind(game, settings).evaluations(noisy=noisy))
 
 

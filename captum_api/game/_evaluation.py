@@ -97,6 +97,11 @@ class Evaluator:
     def values(self, coalitions: Tensor, rows: Tensor | None = None) -> Tensor:
         return self.read(self.call(coalitions, rows), coalitions.shape[0])
 
+    def values_one_by_one(self, coalitions: Tensor, rows: Tensor | None) -> Tensor:
+        with forward_mode():
+            calls = zip(*self.perturb(coalitions, rows), strict=True)
+            return torch.cat([self.read(self.model(inputs, 1), 1) for inputs in calls])
+
     def perturb(self, coalitions: Tensor, rows: Tensor | None = None) -> list[Tensor]:
         """The perturbed inputs, each of shape (K, B, ...)."""
         return self._perturb(coalitions, self._references(rows))

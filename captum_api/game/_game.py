@@ -80,9 +80,10 @@ class Game(ABC):
 
     def sides(self, direction: str, empty: Tensor, full: Tensor) -> Tensor:
         """+1 or −1 for each output. "auto" is −1 where it fell by more than its rounding."""
+        if direction != "auto":
+            return torch.full_like(full, 1 if direction == "up" else -1, dtype=torch.int64)
         rounding = 4 * torch.finfo(self.output_dtype).eps * empty.abs().maximum(full.abs())
-        falls = (full < empty - rounding) & (direction == "auto") | (direction == "down")
-        return 1 - 2 * falls.long()
+        return 1 - 2 * (full < empty - rounding).long()
 
     def require_steady(self, purpose: str) -> None:
         if self.noisy:

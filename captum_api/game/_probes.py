@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -54,8 +55,8 @@ def probe_forward(evaluator: Evaluator, perturbations_per_eval: int | None) -> B
 
 def probe_coalitions(evaluator: Evaluator) -> Tensor:
     """∅, all, and a half: (3, 1, n)."""
-    half = torch.arange(len(evaluator.features), device=evaluator.device) % 2 == 0
-    return torch.stack([half & ~half, half | ~half, half])[:, None]
+    rows = np.arange(len(evaluator.features)) % 2 < np.array([0, 2, 1])[:, None, None]
+    return torch.from_numpy(rows).to(evaluator.device)
 
 
 def check_finite(name: str, results: Tensor, coalitions: Tensor, evaluator: Evaluator) -> None:

@@ -5,6 +5,7 @@ rows. So the checks are made on the real batches.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -43,17 +44,15 @@ class SpotCheck:
             if is_out_of_memory(error):
                 raise
             return None
-        chosen = sorted({self._faintest(coalitions), size // 2, size - 1})
-        calls = [(coalitions[i : i + 1], None if rows is None else rows[i : i + 1]) for i in chosen]
-
-        def one_by_one() -> Tensor:
-            return torch.cat([evaluator.values(*call) for call in calls])
-
+        picks = np.array(sorted({self._faintest(coalitions), size // 2, size - 1}))
+        chosen = torch.from_numpy(picks).to(coalitions.device)
+        some = coalitions.index_select(0, chosen), None if rows is None else rows[chosen]
+        one_by_one = partial(evaluator.values_one_by_one, *some)
         alone = one_by_one()
         seen, is_half = torch.cat([self._ends, alone]), evaluator.half_precision
         has_slopes = results.ndim > alone.ndim
         values = results[..., 0] if has_slopes else results
-        is_sound = agree(torch.stack([values[i] for i in chosen]), alone, seen, is_half)
+        is_sound = agree(values.index_select(0, chosen), alone, seen, is_half)
         if has_slopes and not is_sound:  # A pass for gradients may round more than a plain one.
             is_sound = agree(evaluator.values(coalitions, rows)[chosen], alone, seen, is_half)
         self.found_noise = not is_sound and is_noisy(one_by_one, alone, seen, is_half)

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
-
-from ..._base import widest_float
 
 
 @dataclass(frozen=True)
@@ -40,21 +39,24 @@ def draw_round(
 ) -> Round:
     """Draws on the CPU, so that a seed gives the same walks on every device."""
 
-    def uniform(rows: int) -> Tensor:
-        drawn = torch.rand(rows, n, generator=generator, dtype=torch.float64, device="cpu")
-        return drawn.to(widest_float(device)).to(device)
+    def uniform(rows: int) -> np.ndarray:
+        return torch.rand(rows, n, generator=generator, dtype=torch.float64, device="cpu").numpy()
+
+    def ranks(times: np.ndarray) -> np.ndarray:
+        return times.argsort(1).argsort(1)
 
     if sampler == "iid":
-        return Round(inverse(uniform(k).argsort(1)))
+        return Round(torch.from_numpy(ranks(uniform(k))).to(device))
     # A feature arrives at the times u and 1 − u in a pair of walks, and once in each k-th of
     # (0, 1) overall. With k odd, the last walk holds all the middle times, in a random order.
-    m = k // 2
-    deal, offset, coin, middle = uniform(3 * m + k % 2).split([m, m, m, k % 2])
+    m, drawn = k // 2, uniform(3 * (k // 2) + k % 2)
+    deal, offset, coin = drawn[: 3 * m].reshape(3, m, n)
     pairs_by_stratum = deal.argsort(0)
     early = (pairs_by_stratum.argsort(0) + offset) / k
-    first = inverse(torch.where(coin < 0.5, early, 1 - early).argsort(1))
-    paired = torch.stack([first, n - 1 - first], 1).flatten(0, 1)
-    return Round(torch.cat([paired, middle.argsort(1)]), pairs_by_stratum)
+    first = ranks(np.where(coin < 0.5, early, 1 - early))
+    paired = np.concatenate([first, n - 1 - first], 1).reshape(2 * m, n)
+    walks = np.concatenate([paired, drawn[3 * m :].argsort(1)])
+    return Round(*(torch.from_numpy(part).to(device) for part in (walks, pairs_by_stratum)))
 
 
 def inverse(permutations: Tensor) -> Tensor:
