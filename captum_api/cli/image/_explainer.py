@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..._task import find_class, name_classes
 from ...acceleration import fast_copy, has_fast_bfloat16
 from ...vision import prepare_image
-from ...visualization import plot_image
+from ...visualization import plot_backups, plot_image
 from .._folder import RECORD, Folder, read_summary
 from .._inputs import namer, public_name
 from .._models import pick_device
@@ -28,6 +28,7 @@ from ._summary import describe_maps, headline
 
 USUAL_SIZE = 224
 FILES = (MAIN_FILE, RECORD, "explanation.png")
+BACKUPS_FILE = "backups.png"
 GREY = (
     "The weights take one channel, so photographs are turned grey and normalised as for ImageNet. "
     "If the model was trained otherwise, pass its inputs as .npy files."
@@ -134,8 +135,10 @@ class Explainer:
             "name": predicted.class_names[predicted.target],
             "probability": predicted.probability,
         }
-        picture = plot_image(list(maps.panels.values()))
-        out.write(RECORD, record | self._record(maps), {**maps.files, "explanation.png": picture})
+        pictures = {"explanation.png": plot_image(list(maps.panels.values()))}
+        if args.backups:
+            pictures[BACKUPS_FILE] = plot_backups(maps.main)
+        out.write(RECORD, record | self._record(maps), {**maps.files, **pictures})
         show(describe_maps(source, maps, out.path, args))
         if args.compare or args.check:
             studies = Studies(prepare_image(*subject, **question), maps, args)

@@ -11,7 +11,7 @@ from .._jobs import JOB_FILES, run_job
 from .._ranks import is_shared
 from .._terminal import printable
 from . import MAPS, SUBFOLDERS
-from ._explainer import FILES, Explainer
+from ._explainer import BACKUPS_FILE, FILES, Explainer
 from ._maps import CLASS_FILE
 from ._masks import find_masks
 from ._photographs import list_photographs
@@ -27,6 +27,7 @@ def run(args: argparse.Namespace) -> int:
     is_job = len(args.photographs) > 1 or any(map(os.path.isdir, args.photographs))
     _check(args, is_job)
     files = FILES + COMPARE_FILES * args.compare + CHECK_FILES * args.check
+    files += (BACKUPS_FILE,) * bool(args.backups)
     names = files + (CLASS_FILE,) * ("class" in (args.maps or MAPS))
     table = None if args.truth in (None, SUBFOLDERS) else Path(args.truth)
     others = list(filter(None, [args.weights, args.labels, args.masks, table, Path(args.model)]))

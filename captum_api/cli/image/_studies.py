@@ -28,21 +28,21 @@ class Studies:
         self.prepared, self.maps, self.args = prepared, maps, args
         self.arguments = {"seed": args.seed, "show_progress": shows_progress()} | prepared.arguments
         main, is_large = maps.main, prepared.stride > 1
-        self.estimator = main.estimator if main.rule == "api" else "auto"
+        estimator = main.estimator if main.rule == "api" else "auto"
         usual = USUAL_FLIPS if is_large else USUAL_WALKS
         walks = main.n_samples if main.rule == "api" and main.n_samples else usual
-        stride = (args.stride or prepared.stride) if self.estimator == "gradient" else 1
+        stride = (args.stride or prepared.stride) if estimator == "gradient" else 1
         # Otherwise one run of API gives `compare` the Shapley values too.
         self.is_api_apart = is_large or stride > 1
         self.walks = (args.shapley_samples or SHAPLEY_WALKS) if self.is_api_apart else walks
-        self.is_api_apart |= main.direction is None or int(main.direction) < 0
-        api = {"estimator": self.estimator, "stride": stride, "direction": args.direction or "auto"}
+        self.choices = {"estimator": estimator, "direction": args.direction or "auto"}
+        api: dict[str, Any] = {"n_samples": walks, "stride": stride, **self.choices}
         shapley: dict[str, Any] = {"n_samples": self.walks}
         if main.rule == "shapley":
             shapley = {"n_samples": main.n_samples or USUAL_WALKS, "estimator": main.estimator}
         self.methods = {
             "class": Method(ClassMap, **class_effort(args)),
-            "api": Method(AggregatedPositiveInteractions, n_samples=walks, **api),
+            "api": Method(AggregatedPositiveInteractions, **api),
             "shapley": Method(InteractionShapleySampling, **shapley),
         }
 
@@ -55,7 +55,7 @@ class Studies:
             methods["API"] = self.methods["api"]
         if self.maps.main.rule == "shapley":
             methods["Shapley"] = self.methods["shapley"]
-        effort: dict[str, Any] = {"n_samples": self.walks, "estimator": self.estimator}
+        effort: dict[str, Any] = {"n_samples": self.walks, **self.choices}
         if not self.maps.are_logits(self.args):
             effort["logits"] = False
         comparison = compare(self.prepared.forward, methods=methods, **self.arguments | effort)

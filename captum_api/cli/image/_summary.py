@@ -26,6 +26,7 @@ def describe_maps(source: str, maps: Maps, out: Path, args: Namespace) -> str:
         *(f"Top by {TITLES[name]}: {_top(panel)}" for name, panel in maps.panels.items()),
         *finding_lines(main),
         f"Wrote {out / 'explanation.png'}, with .json and .safetensors beside it.",
+        *[f"The groups of backups are drawn in {out / 'backups.png'}."] * bool(args.backups),
     ]
     for name, note in maps.notes.items():
         has_own_walks = name == "shapley" and (main.shapley_error is not None or main.rule == name)

@@ -66,6 +66,17 @@ def test_one_question_gives_the_functions_values(answer, model, capsys):
     assert "3 source(s)" in capsys.readouterr().out
 
 
+def test_each_sentence_has_its_direction_and_backups(answer):
+    flags = ["--direction", "down", "--backups", "--estimator", "exact"]
+    assert answer("why?", "--sources", "notes", "--answer", "ok. so.", *flags) == 0
+    options = {"answer": "ok. so.", "spans": "sentences", "direction": "down", "backups": True}
+    expected = explain_answer(*tiny("llama"), "why?", ["One. Two.", "Three.", "Four."], **options)
+    for i, span in enumerate(read("out/explanation.json")["spans"]):
+        assert (span["direction"], span["backup_groups"]) == (-1, expected.backup_groups[0][i])
+        alone = [row["leave_one_out"] for row in span["features"]]
+        assert alone == pytest.approx(expected.leave_one_out[0, i].tolist(), abs=1e-4)
+
+
 def test_sentences_spans_and_a_prompt_of_ones_own(answer):
     options = ["--unit", "sentence", "--span", "k", "--prompt", "{x} {sources} {question}"]
     files = ["--sources", "notes/a.txt", "notes/../notes/a.txt"]

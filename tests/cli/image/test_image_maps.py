@@ -138,6 +138,16 @@ def test_evidence_is_printed_saved_and_drawn(maps, titles, capsys):
     assert titles[-2:] == ["Enough for 80%: 1 of 4", "Lost without: 2 of 4"]
 
 
+@pytest.mark.parametrize("maps", ["class", "shapley", "class,api"])
+def test_backups_are_printed_saved_and_drawn(maps, capsys, blank_pictures):
+    assert run(f"--maps {maps} --backups") == 0
+    assert record()["backup_groups"] == [[0, 3]]
+    assert {"feature": 0, "cover": [3], "loss": 1, "cost": 0} in record()["backups"]
+    assert [row["leave_one_out"] for row in record()["features"]] == [0] * 4
+    assert "row 0, column 0 backs up row 1, column 1" in capsys.readouterr().out
+    assert "backups.png" in record()["files"]
+
+
 def test_check_tests_only_the_maps_that_were_drawn():
     assert run("--maps class --check") == 0
     assert list(json.loads(Path("out/checks.json").read_bytes())["maps"]) == ["Class map"]

@@ -88,6 +88,16 @@ def test_evidence_is_printed_saved_and_drawn(run, tmp_path):
     assert "is enough for 60%" in (tmp_path / "out" / "explanation.html").read_text("utf-8")
 
 
+def test_direction_and_backups_reach_the_library_and_the_json(run, tmp_path):
+    assert run("the film was bad", "--direction", "down", "--backups", 0.01)[0] == 0
+    expected = explain_text(*tiny("bert"), "the film was bad", direction="down", backups=0.01)
+    record = read(tmp_path / "out" / "explanation.json")
+    assert (record["direction"], record["backup_groups"]) == (-1, expected.backup_groups[0])
+    for column, values in ("value", expected.values), ("leave_one_out", expected.leave_one_out):
+        found = [row[column] for row in record["features"]]
+        assert found == pytest.approx(values[0].tolist(), abs=1e-5)
+
+
 def test_one_walk_leaves_the_error_unknown(run, tmp_path):
     assert run("the film was bad", "--estimator", "difference", "--n-samples", 1)[0] == 0
     assert read(tmp_path / "out" / "explanation.json")["features"][0]["std_error"] is None
