@@ -108,6 +108,7 @@ def test_causal_page():
 def test_tables_page():
     names = run_page("docs/tables.md")
     assert names["explanation"].values[0].tolist() == pytest.approx([11, 6])
+    assert names["refusal"].values[0].tolist() == pytest.approx([-0.8, -0.8])
     assert names["events"].values.tolist() == [[0, 1, 0, 0, 0, 0, 1, 0]]
     assert names["events"].shapley.tolist() == [[0, 0.5, 0, 0, 0, 0, 0.5, 0]]
 
