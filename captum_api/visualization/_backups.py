@@ -91,6 +91,7 @@ def _draw_groups(
         ax.axhspan(first - 0.55, last + 0.55, color=_GROUP_COLOURS(number), alpha=0.4, lw=0)
 
     losses = np.array([backup.loss if backup else 0 for backup in members.values()])
+    assert e.leave_one_out is not None
     alone = e.leave_one_out[index][list(members)].float().numpy(force=True)
     colours = np.where(losses < 0, BLUE, RED)
     ax.barh(y, losses, 0.6, color=colours, label="its worth without those that it backs up")
@@ -129,6 +130,7 @@ def backups_html(explanation: Explanation, index: Index) -> str:
     if not (groups := groups_at(explanation, index)):
         return "" if explanation.backups is None else '<div class="title">No backups found</div>\n'
     names = [f"<b><bdi>{html_text(name)}</bdi></b>" for name in short_names(explanation)]
+    assert explanation.leave_one_out is not None
     alone = explanation.leave_one_out[index].tolist()
 
     def sentence(backup: Backup) -> str:

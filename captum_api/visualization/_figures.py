@@ -70,7 +70,8 @@ def stacked(
 def set_heading(figure: FigureBase, text: object, tail: str = "") -> None:
     """A title that fits the figure's width, however long the user's names are."""
     font: dict[str, Any] = {"size": "large", "weight": "bold"}
-    figure.suptitle(fitted(text, figure.bbox.width / figure.dpi - 0.2, 2, tail, **font), **font)
+    inches = figure.get_window_extent().width / cast(Figure, figure.figure).dpi
+    figure.suptitle(fitted(text, inches - 0.2, 2, tail, **font), **font)
 
 
 def set_alerts(figure: Figure, alerts: Iterable[str]) -> None:

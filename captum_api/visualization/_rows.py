@@ -12,7 +12,8 @@ MOST_FEATURES, _MOST_DOTS = 12, 500
 
 def draw_rows(ax: Axes, e: Explanation, output: tuple[int, ...]) -> None:
     """The features with the largest mean absolute value, each with a dot for each example."""
-    values = e.values[(slice(None), *output)].double().numpy(force=True)
+    chosen = e.values[:, output[0]] if output else e.values
+    values = chosen.double().numpy(force=True)
     sizes = np.nanmean(np.abs(values), 0)  # A row that could not be explained is NaN.
     shown = np.argsort(-sizes, kind="stable")[:MOST_FEATURES].tolist()
     rows = np.linspace(0, len(e) - 1, min(len(e), _MOST_DOTS)).round().astype(int)

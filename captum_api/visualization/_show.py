@@ -46,7 +46,7 @@ def plot_explanation(explanation: Explanation) -> Figure:
         outputs, notes = [(k,) for k in chosen.tolist()], notes_on(e, (slice(None), chosen))
         if len(chosen) < len(moves):
             notes.append(f"These are the {len(chosen)} of {len(moves):,} outputs that moved most.")
-    pictures = []
+    pictures: list[Callable[[Room], object]] = []
     for output in outputs:
         pictures.append(partial(_PICTURES.get(picture_of(e), draw_chart), e, (0, *output)))
         indices = ((example, *output) for example in range(len(e)))

@@ -31,7 +31,7 @@ def draw_sources(e: Explanation, index: Index, room: Room) -> None:
     output = index[1] if index[1:] else 0
     sections = source_sections(e, output)
     several = sum(kind == "copies" for kind, _ in sections) > 1
-    roles, groups = {}, 0
+    roles, groups = dict[int, str](), 0
     for kind, members in sections:
         groups += kind == "copies"
         role = f"copies {groups}" if several and kind == "copies" else kind
