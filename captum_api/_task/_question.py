@@ -1,6 +1,5 @@
 """Which of a model's outputs is explained, and the probability that goes with it."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +39,7 @@ class Question:
             # The other class scores 0, so that a softmax gives the right probability.
             own = self.lone[0] + self.lone[1] * outputs.reshape(-1, 1)
             return nn.functional.pad(own, (self.target, len(self.class_names) - 1 - self.target))
+        outputs = outputs.reshape(-1, len(self.class_names))
         return outputs if self.against is None else outputs - outputs[:, self.against, None]
 
 
@@ -70,15 +70,9 @@ def ask(
     problem = getattr(getattr(model, "config", None), "problem_type", None)
     is_lone, n_names = len(outputs) == 1, None if class_names is None else len(class_names)
     if kind == "auto":
-        # To transformers, one output is a regression unless its configuration says otherwise.
-        is_score = hasattr(model, "config") and is_lone and problem is None and n_names != 2
+        # A lone output is a logit only if two names or a Hugging Face configuration say so.
+        is_score = is_lone and problem is None and n_names != 2
         kind = "scores" if is_score or problem == "regression" else "logits"
-        if is_lone and kind == "logits" and n_names is None and problem is None:
-            warnings.warn(
-                "The model has one output, which is read as a class's logit. Pass two class_names "
-                "if it is one, or outputs='scores' (--outputs scores) for a regression.",
-                stacklevel=2,
-            )
     probabilities = outputs
     if kind == "logits":
         independent = is_lone or problem == "multi_label_classification"

@@ -44,8 +44,9 @@ def explain_image(
     Args:
         model: A classifier in evaluation mode, which returns logits or an output with
             ``.logits``. It may be a :func:`~captum_api.fast_copy`.
-        image: A path, a PIL image or an (H, W, C) array, which is turned upright and into RGB;
-            or a (C, H, W) tensor, which goes to ``preprocess`` as it is.
+        image: A path or a PIL image, which is turned upright and into RGB; an (H, W, C) array,
+            which keeps its channels if the model takes them; or a (C, H, W) tensor, which goes to
+            ``preprocess`` as it is.
         preprocess: A torchvision transform or a Hugging Face image processor.
         class_names: One name for each class, or two for a lone logit. The default is a Hugging
             Face model's own.
@@ -60,10 +61,11 @@ def explain_image(
         shapley_samples: The Shapley walks that go with coarse walks; 0 leaves ``shapley`` None.
         outputs: What the model returns: ``"logits"``, ``"probabilities"``, or ``"scores"`` that
             have no probability, as from a regression. ``"auto"`` knows a final softmax or sigmoid
-            and a Hugging Face regression, and takes anything else for logits.
+            and a Hugging Face regression. A lone output is a score unless it has two
+            ``class_names``, and anything else is taken for logits.
         gradient_model: A half-precision ``fast_copy`` of the model, for the coarse walks' slopes.
-        **options: Passed to ``explain``: ``n_samples``, ``seed``, ``stride``, ``pairs`` and so
-            on. A ``feature_mask`` replaces the grid.
+        **options: Passed to ``explain``: ``n_samples``, ``seed``, ``backups`` and so on. Here
+            ``direction`` is ``"auto"`` by default. A ``feature_mask`` replaces the grid.
 
     Returns:
         An explanation with the crop that the model saw, the class's name and its probability,

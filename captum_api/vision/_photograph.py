@@ -1,7 +1,6 @@
 """Turn a photograph, however it was saved, into what a viewer would show."""
 
 import os
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,11 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 # Preprocessing scales the short side to about 256 pixels, so memory grows with this ratio.
 MAX_ASPECT_RATIO = 200
+# Scanners and microscopes put 8 to 14 bits into wider integers, and the file does not say how many.
+MOST_UNKNOWN_BITS = 14
+# The further frames of these formats are previews or layers of the first.
+ONE_PICTURE_FORMATS = ("MPO", "PSD")
+AS_ARRAY = "Preprocess it as in training, and pass that as a tensor, or to the command as .npy."
 
 
 def load_photograph(image: object) -> Image.Image:
@@ -30,6 +34,9 @@ def _read(path: Path) -> Image.Image:
         with Image.open(path) as file:
             if max(file.size) > MAX_ASPECT_RATIO * min(file.size):
                 raise ValueError(f"it is a strip of {file.width} x {file.height} pixels; crop it")
+            if file.format not in ONE_PICTURE_FORMATS and getattr(file, "is_animated", False):
+                pages = getattr(file, "n_frames", "several")
+                raise ValueError(f"it has {pages} pages or frames. Save one by itself. {AS_ARRAY}")
             return _as_shown(file)
     except FileNotFoundError:
         raise FileNotFoundError(f"{path} does not exist.") from None
@@ -47,37 +54,28 @@ def _from_array(array: np.ndarray) -> Image.Image:
             f"An image array must have shape (H, W), (H, W, 3) or (H, W, 4); got {array.shape}."
         )
     white = {"f": 1, "b": 1}.get(array.dtype.kind, 65535 if array.dtype == np.uint16 else 255)
-    if not (array.min() >= 0 and array.max() <= white):
-        raise ValueError(
-            f"An image array of {array.dtype} must lie between 0 and {white}; got {array.min()} "
-            f"to {array.max()}. Pass the photograph as it is before preprocessing."
-        )
     return Image.fromarray(_to_bytes(array, white))
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        image = _from_deep_grey(np.asarray(image))
+        image = Image.fromarray(_to_bytes(np.asarray(image), 1 if image.mode == "F" else 65535))
     if image.has_transparency_data:
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _from_deep_grey(pixels: np.ndarray) -> Image.Image:
-    """Scale 16-bit and float pixels to 8 bits, where Pillow would clip them at 255."""
-    if not np.isfinite(pixels).all():
-        raise ValueError("the image holds NaN or infinity.")
+def _to_bytes(pixels: np.ndarray, white: int) -> np.ndarray:
+    """Scales to 8 bits, where Pillow would clip at 255. An unknown scale is never guessed."""
     low, high = float(pixels.min()), float(pixels.max())
-    white = 1 if pixels.dtype.kind == "f" else 65535
-    if low >= 0 and high <= white:
-        return Image.fromarray(_to_bytes(pixels, white))
-    warnings.warn(f"Pixels from {low:g} to {high:g} are stretched to 0-255.", stacklevel=2)
-    return Image.fromarray(_to_bytes(pixels - low, high - low or 1))
-
-
-def _to_bytes(pixels: np.ndarray, white: float) -> np.ndarray:
+    is_too_dark = white > 255 and 0 < high < 2**MOST_UNKNOWN_BITS
+    if is_too_dark or not (low >= 0 and high <= white):
+        raise ValueError(
+            f"The image array of {pixels.dtype} runs from {low:g} to {high:g}, where black is 0 "
+            f"and white is {white}. {AS_ARRAY}"
+        )
     if pixels.dtype == np.uint8:
         return pixels
     return (pixels.astype(np.float32) * (255 / white)).round().astype(np.uint8)

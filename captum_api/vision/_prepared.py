@@ -11,14 +11,13 @@ from .._base import check_choice
 from .._task import OUTPUTS, ClassNames, Scores, ask
 from ..explanation import Explanation
 from ..explanation.subjects import Photograph
-from ..game import Model, ModelGame, unwrap
+from ..game import Model, unwrap
 from ..masks import patch_mask, superpixel_mask
-from ..metrics import are_probabilities
-from ._preprocessing import named_baseline, preprocess_image
+from ..metrics import output_kind
+from ._preprocessing import forms_of, named_baseline, preprocess_image
 
 # The best map in a given time has about 20 steps a walk: see docs/results/speed.md.
 STEPS_PER_WALK = 20
-_RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,16 +63,23 @@ def prepare_image(
     """The game that :func:`explain_image` explains, given the same arguments."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module; got {type(model).__name__}.")
+    if not callable(preprocess):
+        raise TypeError(
+            "preprocess must be a torchvision transform or a Hugging Face image processor; "
+            f"got {type(preprocess).__name__}."
+        )
     check_choice("outputs", outputs, OUTPUTS)
-    inputs, crop, black = preprocess_image(image, preprocess, model)
-    weight = next((p for p in model.parameters() if p.is_floating_point()), inputs)
-    inputs = inputs.to(weight.device, weight.dtype)
+    call = Model(model, additional_forward_args)  # It refuses a model that training would change.
+    inputs, crop, black, own = _first_form_that_runs(image, preprocess, model, call)
     mask, feature_names = _features(inputs, crop, grid, superpixels, feature_mask)
     if isinstance(baselines, str):
         baselines = named_baseline(baselines, inputs, black)
-    own = _own_outputs(model, inputs, baselines, additional_forward_args)
-    if outputs == "auto" and _are_probabilities(own, Model(model, additional_forward_args), inputs):
+    if not own.isfinite().all():
+        raise ValueError("The model's output is NaN or infinite for this image.")
+    if outputs == "auto" and output_kind(own[None], call, [inputs]) == "probabilities":
         outputs = "probabilities"
+        if target is None and len(own) == 1 and len(class_names or ()) != 2:
+            target = 0  # A regression may end in a sigmoid too, so its output is not turned.
     question = ask(model, own, outputs, class_names, target, against)
     arguments = {"inputs": inputs, "baselines": baselines, "feature_mask": mask}
     n_features = int((mask.unique() >= 0).sum())
@@ -103,23 +109,34 @@ def _features(
     return mask, [f"row {row}, column {column}" for row, column in places]
 
 
-def _own_outputs(model: nn.Module, inputs: Tensor, baselines: Any, arguments: Any) -> Tensor:
-    """Through a game, which refuses a model in training mode before it runs."""
-    whole = torch.zeros(1, 1, 1, 1, dtype=torch.long)
-    game = ModelGame(model, inputs, baselines, None, arguments, whole, perturbations_per_eval=1)
-    if len(game.shape) > 2 and game.shape[1:] != (1,) * (len(game.shape) - 1):
-        raise ValueError(f"model must return the shape (batch, classes); got {game.shape}.")
-    return game.full_output().flatten()
+def _first_form_that_runs(
+    image: Any, preprocess: Callable[..., Any], model: nn.Module, call: Model
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
+    """What `preprocess_image` gives, and the outputs. Only a run shows a model's channels."""
+    failures: dict[str, Exception] = {}
+    try:
+        for name, form in forms_of(image):
+            try:
+                inputs, crop, black = preprocess_image(form, preprocess)
+                weight = next((p for p in model.parameters() if p.is_floating_point()), inputs)
+                inputs = inputs.to(weight.device, weight.dtype)
+                with torch.inference_mode(False), torch.no_grad():
+                    return inputs, crop, black, _one_row(unwrap(call([inputs.clone()], 1)))
+            except Exception as error:  # Either may object to a form in any way.
+                failures.setdefault(name, error)
+    except ValueError as error:
+        failures["a picture"] = error
+    if "an array" not in failures:
+        raise next(iter(failures.values()))
+    causes = "".join(f"\n  as {name}: {error}" for name, error in failures.items())
+    raise ValueError(f"The image array of shape {image.shape} does not reach the model:{causes}")
 
 
-def _are_probabilities(outputs: Tensor, model: Model, inputs: Tensor) -> bool:
-    """Whether they add up to 1, or a sigmoid is the last thing to change them."""
-    if outputs.min() < 0 or outputs.max() > 1:
-        return False
-    if are_probabilities(outputs[None]):
-        return True
-    with torch.inference_mode(False), torch.enable_grad():
-        step = getattr(unwrap(model([inputs.clone().requires_grad_().clone()], 1)), "grad_fn", None)
-    while step is not None and step.name().startswith(_RESHAPES):
-        step = step.next_functions[0][0]
-    return step is not None and step.name().startswith(("Sigmoid", "Softmax"))
+def _one_row(output: Any) -> Tensor:
+    if not isinstance(output, Tensor) or output.squeeze().ndim > 1:
+        got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise ValueError(
+            f"model must return the shape (batch, classes); got {got}. Wrap it in a "
+            "torch.nn.Module that does. For a segmentation, return the mean over a region."
+        )
+    return output.flatten()

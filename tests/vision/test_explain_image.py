@@ -127,30 +127,33 @@ def test_tiny_photographs_keep_their_colour(linear, size):
 
 def test_a_grey_model_with_one_logit():
     model = nn.Sequential(nn.Conv2d(1, 1, (32, 48)), nn.Flatten()).eval()
-    explanation = explain_image(model, PHOTOGRAPH, transforms.ToTensor(), grid=2)
+    explanation = explain_image(model, PHOTOGRAPH, transforms.ToTensor(), grid=2, outputs="logits")
     np.testing.assert_array_equal(explanation.image[..., 1], PHOTOGRAPH.convert("L"))
     assert explanation.probability == pytest.approx(explanation.output.sigmoid().item())
 
 
 def test_coarse_walks_come_with_shapley_values_that_add_up(network):
-    explanation = explain_image(network, PHOTOGRAPH, PREPROCESS, grid=8, seed=1)
-    assert explanation.estimator == "gradient"
+    options = {"grid": 8, "seed": 1, "estimator": "gradient"}
+    explanation = explain_image(network, PHOTOGRAPH, PREPROCESS, **options)
     # Stride 3. The two Shapley walks find their first step and the whole image known.
     assert explanation.n_evaluations == (66 + 8 * 21) + (1 + 2 * 62)
     change = explanation.output - explanation.baseline_output
     torch.testing.assert_close(explanation.shapley.sum(1), change)
-    alone = explain_image(network, PHOTOGRAPH, PREPROCESS, grid=8, seed=1, shapley_samples=0)
+    alone = explain_image(network, PHOTOGRAPH, PREPROCESS, **options, shapley_samples=0)
     assert alone.shapley is None and alone.n_evaluations < explanation.n_evaluations
     assert torch.equal(alone.values, explanation.values)
 
 
-@pytest.mark.parametrize("options", [{"stride": 1}, {"pairs": True}, {"estimator": "difference"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"estimator": "gradient", "stride": 1}, {"estimator": "flips"}, {"estimator": "difference"}],
+)
 def test_single_steps_equal_the_class(network, options):
     options = {"n_samples": 3, "seed": 0, "target": 2, **options}
     explanation = explain_image(network, PHOTOGRAPH, PREPROCESS, grid=5, **options)
     method = AggregatedPositiveInteractions(network)
     expected = method.explain(
-        INPUTS, feature_mask=patch_mask(INPUTS, 5), **{"estimator": "best"} | options
+        INPUTS, feature_mask=patch_mask(INPUTS, 5), direction="auto", **options
     )
     torch.testing.assert_close(explanation.values, expected.values)
     torch.testing.assert_close(explanation.shapley, expected.shapley)
@@ -166,7 +169,9 @@ def test_shapley_values_of_superpixels_add_up(network):
 def test_half_precision_serves_gradients_only(network):
     half = fast_copy(network, INPUTS, dtype=torch.bfloat16)
     full, mixed = (
-        explain_image(network, PHOTOGRAPH, PREPROCESS, grid=6, gradient_model=model, seed=0)
+        explain_image(
+            network, PHOTOGRAPH, PREPROCESS, grid=6, stride=2, gradient_model=model, seed=0
+        )
         for model in (None, half)
     )
     torch.testing.assert_close(mixed.solo, full.solo)

@@ -1,14 +1,14 @@
 """Models that are not softmax classifiers of three colours."""
 
-import warnings
-
+import numpy as np
 import pytest
 import torch
 import transformers
 from torch import nn
+from torchvision import transforms
 
-from captum_api import compare, fast_copy
-from captum_api.vision import explain_image, prepare_image
+from captum_api import compare
+from captum_api.vision import class_map, explain_image, prepare_image
 from captum_api.visualization import plot_image
 from naive import close
 
@@ -45,8 +45,8 @@ def test_small_logits_are_not_taken_for_probabilities():
         (4.0, {}, "ill", 4, 0.982),
         (-4.0, {"target": "ill"}, "ill", -4, 0.018),
         (-4.0, {"against": "ill"}, "healthy against ill", 4, 0.982),
-        (-4.0, {"class_names": ["ill"]}, "not ill", 4, 0.982),
-        (-4.0, {"class_names": ["ill"], "target": 0}, "ill", -4, 0.018),
+        (-4.0, {"class_names": ["ill"], "outputs": "logits"}, "not ill", 4, 0.982),
+        (-4.0, {"class_names": ["ill"], "outputs": "logits", "target": 0}, "ill", -4, 0.018),
     ],
 )
 def test_one_logit_decides_between_two_classes(logit, options, name, output, probability):
@@ -56,10 +56,39 @@ def test_one_logit_decides_between_two_classes(logit, options, name, output, pro
     close(found.values, [[output / 4] * 4])
 
 
-def test_one_logit_without_names_explains_the_side_that_won_and_says_what_it_assumed():
-    with pytest.warns(UserWarning, match="outputs='scores'"):
-        found = explain(giving([-4.0], nn.Flatten(0)))
-    assert (found.target_name, float(found.output)) == ("not class 0", pytest.approx(4))
+@pytest.mark.parametrize("options", [{}, {"class_names": ["age"]}, {"outputs": "scores"}])
+@pytest.mark.parametrize("after", [[], [nn.Flatten(0)]])
+def test_a_lone_output_is_explained_as_it_is(options, after):
+    found = explain(giving([-1.0], *after), **options)
+    assert found.probability is None and not found.target_name.startswith("not")
+    close(found.output, [-1])
+    close(found.values, [[-0.25] * 4])
+
+
+def test_a_regression_that_ends_in_a_sigmoid_is_not_turned():
+    close(explain(giving([-1.0], nn.Sigmoid())).output, [0.2689], 1e-4)
+
+
+def test_an_output_without_columns_has_a_class_map():
+    column = nn.Sequential(nn.Conv2d(3, 1, 3), nn.Tanh(), nn.Flatten(), nn.Linear(36, 1))
+    flat, expected = (
+        class_map(model, torch.ones(3, 8, 8), lambda x: x, outputs="scores", seed=0).values
+        for model in (nn.Sequential(*column, nn.Flatten(0)), column)
+    )
+    assert expected.any()
+    close(flat, expected)
+
+
+@pytest.mark.parametrize("grid", [2, 8])
+def test_patches_speak_against_a_class_whose_logit_falls(grid):
+    lowered = nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(3, 2))
+    lowered[2].weight.data = torch.tensor([[1.0] * 3, [-1.0] * 3])
+    image = torch.zeros(3, 8, 8)
+    image[:, 0, 0] = image[:, -1, -1] = 1  # Each lowers the logit by 3, and both by no more.
+    found = explain(lowered, image, target=1, grid=grid, seed=0)
+    assert found.direction.tolist() == [-1]
+    assert (found.values[0, [0, -1]] < -1.5).all()  # API is −3, and the Shapley value −1.5.
+    close(found.values[0, 1:-1], torch.zeros(grid**2 - 2))
 
 
 def test_one_probability_decides_between_two_classes():
@@ -82,11 +111,6 @@ def test_a_regression_has_no_probability(config):
     assert found.probability is None and "probability" not in plot_image(found).get_suptitle()
 
 
-def test_scores_are_explained_as_they_are():
-    found = explain(giving([-4.0]), outputs="scores")
-    assert (found.probability, float(found.output)) == (None, pytest.approx(-4))
-
-
 def test_eleven_channels():
     image = torch.full((11, 8, 8), 0.5)
     found = explain(giving([8.0, 0], channels=11), image)
@@ -99,22 +123,59 @@ def test_channels_last_is_refused():
         explain(giving([1.0, 0]), IMAGE.permute(1, 2, 0))
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_frozen_script_gives_the_plain_model_s_values():
-    model = nn.Sequential(nn.Conv2d(3, 2, 3), nn.Tanh(), nn.Flatten(), nn.Linear(72, 3)).eval()
-    frozen = torch.jit.freeze(torch.jit.script(model))
-    expected = explain(model, grid=4, seed=0).values
-    close(explain(frozen, grid=4, seed=0).values, expected)
-    close(explain(fast_copy(frozen, IMAGE[None]), grid=4, seed=0).values, expected)
+BANDS = np.random.default_rng(0).integers(0, 256, (8, 8, 5), dtype=np.uint8)
+RESIZED = transforms.Compose([transforms.Resize(8), transforms.ToTensor()])
 
 
-def test_a_model_in_bfloat16_warns_and_a_copy_for_the_gradients_does_not():
-    model = giving([3.0, 1])
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        explain(model, grid=8, gradient_model=fast_copy(model, IMAGE[None], dtype=torch.bfloat16))
-    with pytest.warns(UserWarning, match="dtype=torch.float32"):
-        explain(model.bfloat16(), grid=8)
+@pytest.mark.parametrize(
+    ("array", "preprocess"),
+    [
+        (BANDS[..., :4], transforms.ToTensor()),
+        (BANDS[..., :4], RESIZED),
+        (BANDS[..., 0], transforms.ToTensor()),
+        (BANDS[..., :1], RESIZED),
+        (BANDS[..., :2].astype(int), transforms.ToTensor()),
+        (BANDS.astype(np.float32), lambda x: x / 255),
+    ],
+)
+def test_an_array_s_channels_reach_the_model(array, preprocess):
+    expected = torch.tensor(np.atleast_3d(array)).permute(2, 0, 1)[None] / 255
+    model = giving([1.0, 0], channels=expected.shape[1])
+    close(prepare_image(model, array, preprocess).arguments["inputs"], expected)
+
+
+def test_a_model_of_three_colours_gets_them_from_any_picture():
+    opaque = np.dstack([BANDS[..., :3], np.full((8, 8), 255, np.uint8)])
+    for array, seen in ((opaque, BANDS[..., :3]), (BANDS[..., 0], BANDS[..., [0, 0, 0]])):
+        assert np.array_equal(prepare_image(giving([1.0, 0]), array, RESIZED).image, seen)
+    with pytest.raises(ValueError, match=r"(?s)shape \(8, 8, 5\) does not reach.*as an array"):
+        prepare_image(giving([1.0, 0]), BANDS, transforms.ToTensor())
+
+
+def test_a_normalised_tensor_is_shown_and_has_no_black():
+    pixels, normalise = torch.linspace(0, 1, 192).view(3, 8, 8), transforms.Normalize(0.45, 0.22)
+    shown = explain(giving([1.0, 0]), normalise(pixels)).image
+    close(shown.permute(2, 0, 1) / 255, pixels, 0.01)
+    with pytest.raises(ValueError, match="with the normalisation as preprocess"):
+        explain(giving([1.0, 0]), normalise(pixels), baselines="black")
+    found = explain_image(giving([1.0, 0]), pixels, normalise, grid=2, baselines="black")
+    close(found.baseline_output, [2 * -0.45 / 0.22], 1e-4)
+
+
+def test_a_segmentation_is_explained_once_it_is_wrapped():
+    class Region(nn.Module):
+        def forward(self, scores):
+            return scores[:, :, :4, :4].mean((2, 3))
+
+    model = nn.Conv2d(3, 2, 1)
+    with pytest.raises(ValueError, match=r"torch\.nn\.Module.*mean over a region"):
+        class_map(model, IMAGE, lambda x: x)
+    found = class_map(nn.Sequential(model, Region()), IMAGE, lambda x: x, grid=2)
+    assert found.values.abs().argmax() == 0
+
+
+def test_a_model_in_bfloat16_gets_the_values_of_its_weights():
+    close(explain(giving([3.0, 1]).bfloat16(), grid=8).values, torch.full((1, 64), 3 / 64))
 
 
 def test_a_processor_that_cuts_patches_is_named():
@@ -123,8 +184,8 @@ def test_a_processor_that_cuts_patches_is_named():
         explain_image(giving([1.0, 0]), IMAGE.permute(1, 2, 0).numpy(), processor)
 
 
-def test_pairs_of_few_patches_come_from_forward_passes_and_of_many_with_a_warning():
-    assert explain(giving([1.0, 0]), grid=4, pairs=True, n_samples=2).estimator == "surrogate"
-    wide = nn.Sequential(nn.AdaptiveAvgPool2d(8), giving([1.0, 0])).eval()
-    with pytest.warns(UserWarning, match="Pairs from the gradient"):
-        explain(wide, torch.rand(3, 16, 16), grid=9, pairs=True, n_samples=2)
+@pytest.mark.parametrize("grid", [4, 9])
+def test_pairs_come_from_forward_passes(grid):
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(8), giving([1.0, 0])).eval()
+    found = explain(model, torch.rand(3, 16, 16), grid=grid, pairs=True, n_samples=2)
+    assert found.estimator != "gradient" and found.positive_pairs.abs().max() < 1e-4

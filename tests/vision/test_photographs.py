@@ -48,10 +48,31 @@ def test_transparent_pixels_are_white(tmp_path):
         assert (np.asarray(load_photograph(image)) == 255).all()
 
 
-def test_measurements_are_stretched_with_a_warning():
-    with pytest.warns(UserWarning, match="from -1000 to 3000"):
-        image = load_photograph(Image.fromarray(np.array([[-1000, 0, 3000]], dtype=np.int32)))
-    assert np.asarray(image)[0, :, 0].tolist() == [0, 64, 255]
+@pytest.mark.parametrize(
+    ("name", "pixels", "message"),
+    [
+        ("bytes.tif", GREY.astype(np.int32), "int32 runs from 0 to 230"),
+        ("10-bit.png", GREY.astype(np.uint16) * 4, "runs from 0 to 920"),
+        ("scan.tif", np.array([[-1000, 3000]], np.int32), "from -1000 to 3000"),
+        ("heights.tif", GREY.astype(np.float32), "from 0 to 230"),
+    ],
+)
+def test_an_unknown_scale_is_refused_with_its_range(name, pixels, message, tmp_path):
+    Image.fromarray(pixels).save(tmp_path / name)
+    with pytest.raises(ValueError, match=rf"{name}.*{message}.*\.npy"):
+        load_photograph(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["stack.tif", "film.gif"])
+def test_several_pages_are_refused(name, tmp_path):
+    PICTURE.save(tmp_path / name, save_all=True, append_images=[PICTURE.rotate(180)])
+    with pytest.raises(ValueError, match=r"2 pages.*\.npy"):
+        load_photograph(tmp_path / name)
+
+
+def test_a_camera_s_preview_is_no_page(tmp_path):
+    PICTURE.save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[PICTURE.resize((3, 2))])
+    assert load_photograph(tmp_path / "a.jpg").size == PICTURE.size
 
 
 def test_bad_files_are_named(tmp_path):

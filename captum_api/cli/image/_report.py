@@ -73,5 +73,5 @@ class Reporter:
             return None
         if photograph.suffix.lower() == ARRAY:
             return torch.from_numpy(np.array(mask)[..., 0] > 127)
-        _, seen, _ = preprocess_image(mask, self.explainer.preprocess, self.explainer.model)
+        _, seen, _ = preprocess_image(mask, self.explainer.preprocess)
         return seen[..., 0] > 127
