@@ -26,7 +26,7 @@ from benchmarks.class_maps.scoring import (
 )
 from benchmarks.shared.photographs import list_photographs
 from benchmarks.shared.saved_results import RESULTS, remember, remember_tensors, show
-from captum_api.game import LayerPaths, Model
+from captum_api.game import LayerPaths, Model, Site, Trace
 from captum_api.vision._preprocessing import blurred
 
 
@@ -95,8 +95,8 @@ class Trial:
             layers = [classifier.blocks[depth - 1] for depth in depths]
         else:
             layers = [classifier.judge.get_submodule(f"layer{depth}") for depth in depths]
-        model = Model(classifier.judge, None)
-        found = LayerPaths(model, self.image, 0 * self.image, self.target, layers)
+        trace = Trace(Model(classifier.judge, None), self.image, self.target)
+        found = LayerPaths(trace, 0 * self.image, [Site(layer) for layer in layers])
         return dict(zip(depths, found.paths, strict=True))
 
     def layer_map(self, depth: int, kind: str, samples: int) -> Tensor:
@@ -112,7 +112,9 @@ class Trial:
             weights = shares * (1 - shares) + 1e-6
         if is_vit and kind != "straight, with the class token":
             shares[:, :, 0] = 1
-        means = (path.slopes(shares, None, lambda _: None) * weights).sum(0) / weights.sum(0)
+        between = path.start + shares.requires_grad_() * (path.end - path.start)
+        total = path.tail(between.flatten(0, 1))[:, self.target].sum()
+        means = (torch.autograd.grad(total, shares)[0] * weights).sum(0) / weights.sum(0)
         return means[0, 1:].view(GRID, GRID) if is_vit else means[0, 0]
 
     def measure(self, variant: Variant) -> dict:

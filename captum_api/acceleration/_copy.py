@@ -31,9 +31,10 @@ def fast_copy(
         model: Any module. It need not be traceable, and it is not changed.
         example: An input like those that the copy will get, or a tuple of positional arguments.
         dtype: The precision to compute in, such as ``torch.bfloat16``. The copy still takes and
-            returns the model's own precision. Use half precision with the ``gradient`` estimator
-            only, and on hardware that has it. If the model fails in it, a warning says so and the
-            copy keeps the model's precision.
+            returns the model's own precision. A half-precision copy is for the ``gradient_model``
+            of ``explain_image``, on hardware that has it: as the model itself, it would be
+            computed in float32. If the model fails in it, a warning says so and the copy keeps the
+            model's precision.
 
     >>> model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
     >>> image = torch.randn(1, 3, 16, 16)

@@ -16,13 +16,17 @@ class _LayerInteractionAttribution(LayerAttribution):
     _rule: ClassVar[str]
     layer: nn.Module
 
-    def __init__(self, forward_func: Callable[..., Any], layer: nn.Module) -> None:
+    def __init__(
+        self, forward_func: Callable[..., Any], layer: nn.Module, device_ids: Any = None
+    ) -> None:
         """
         Args:
             forward_func: The model, or a function that calls it.
             layer: A module that the model calls once, and whose tensors have the batch first.
+            device_ids: Captum's argument, which has no use here. Of a `DataParallel` over several
+                devices, pass the `module` inside it.
         """
-        super().__init__(forward_func, layer)
+        super().__init__(forward_func, layer, device_ids)
 
     @log_usage()
     def attribute(
@@ -57,7 +61,7 @@ class _LayerInteractionAttribution(LayerAttribution):
             baselines: An input whose activations stand in for absent ones, in place of
                 `layer_baselines`.
             **options: The other options of :class:`AggregatedPositiveInteractions`, such as
-                `estimator`, `n_samples` and `seed`. The rows of a `background` are inputs too.
+                `direction`, `estimator` and `seed`. The rows of a `background` are inputs too.
 
         Returns:
             A tensor shaped like the activations, or a tuple of them if the layer has several.
@@ -89,7 +93,8 @@ class _LayerInteractionAttribution(LayerAttribution):
     ) -> Explanation:
         """Like `attribute`, but gives the values by feature, with their parts and errors.
 
-        `pairs=True` keeps the interactions, which show the features that back each other up.
+        `backups=True` names the features that back each other up, and `pairs=True` keeps all
+        the interactions.
         """
         progress = f"{self.get_name()} attribution" if show_progress else None
         with Ranks(options.get("process_group")).preparing():

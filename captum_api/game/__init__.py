@@ -3,7 +3,6 @@
 from ._answer_game import AnswerGame
 from ._answer_scorer import AnswerScorer, probe_language_model
 from ._arguments import LARGEST, ONE_EXAMPLE
-from ._bottlenecks import LayerCall, trace_layers
 from ._game import Game, OnBatch
 from ._layer_game import LayerGame
 from ._llm_attribution import without_faulty_cache
@@ -13,5 +12,7 @@ from ._noise import generator_states, is_noisy
 from ._paths import LayerPaths
 from ._precision import Precision
 from ._prefix_tree import shared_length
+from ._sites import Site
 from ._subgame import Subgame
 from ._text_game import ScoreGame, TextGame
+from ._trace import Hidden, Trace

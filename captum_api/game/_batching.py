@@ -113,6 +113,15 @@ class Batches:
                 self.size = (stop - start) // 2
 
 
+def choose_batches(
+    footprint: Footprint | None, inputs: Sequence[Tensor], size: int | None, *, backward: bool
+) -> Batches:
+    """Batches of this size, or for None of one that fits the footprint of a single perturbation."""
+    if size or footprint is None:
+        return Batches(size or 1, automatic=False)
+    return Batches(fitting_size(footprint, inputs, backward=backward), automatic=True)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
     return typed or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY)

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._base import agree
 from ._arguments import check_background, check_baselines, check_inputs
+from ._evaluation import forward_mode
 from ._model import Model
 from ._model_game import ModelGame
 from ._recording import read_sites
@@ -43,11 +45,11 @@ class LayerGame(ModelGame):
             raise ValueError(f"Both {given[0]} and {given[1]} were given. Pass one of them.")
         model, tensors = Model(forward_func, additional_forward_args), check_inputs(inputs)
         site = Site(layer, attribute_to_layer_input)
+        (tail,) = tails_after(model, tensors, [site])
         if baselines is not None:
             (layer_baselines,), _ = read_sites(model, check_baselines(baselines, tensors), [site])
         if background is not None:
             background = _background_at(site, model, tensors, background)
-        (tail,) = tails_after(model, tensors, [site])
         activations = tail.activations
         if layer_mask is not None and not isinstance(layer_mask, tuple | list):
             layer_mask = (layer_mask, *[-1] * (len(activations) - 1))
@@ -63,6 +65,33 @@ class LayerGame(ModelGame):
                 background=background,
                 perturbations_per_eval=perturbations_per_eval,
             )
+        if not self._is_read():
+            part = "input" if attribute_to_layer_input else "output"
+            raise ValueError(
+                f"The explained output does not depend on this layer's {part}, or on its part in "
+                "layer_mask. Pass a layer whose result the model reads. If it reads a recurrent "
+                "layer's last state, pass the next module, with attribute_to_layer_input=True."
+            )
+
+    def _is_read(self) -> bool:
+        """Whether the output moves when the features take the baseline's values, or wild ones."""
+        evaluator, (empty, full) = self._evaluator, self.behaviour.ends
+        if not torch.equal(empty, full) or not all(x.is_floating_point() for x in self.inputs):
+            return True
+        generator = torch.Generator().manual_seed(0)
+        noise = [torch.randn(x.shape, generator=generator, device="cpu").to(x) for x in self.inputs]
+        for scale in (1, -1, 100, -100):
+            wild = [
+                torch.where(mask >= 0, x + scale * (1 + x.abs()) * part, x)[None]
+                for x, part, mask in zip(self.inputs, noise, self.features.masks, strict=True)
+            ]
+            try:
+                with forward_mode():
+                    if not torch.equal(evaluator.read(evaluator.call_on(wild), 1)[0], full):
+                        return True
+            except (ValueError, RuntimeError, AssertionError):  # To object, it had to read them.
+                return True
+        return False
 
 
 def _background_at(
@@ -75,7 +104,7 @@ def _background_at(
         if not model.has_batched_arguments:
             batch = [tensor[:1] for tensor in batch]
         (activations,), _ = read_sites(model, batch, [site])
-        if not all(torch.allclose(a, a[:1], rtol=1e-3, atol=1e-5) for a in activations):
+        if not all(agree(a, a[:1].expand_as(a), a.flatten()) for a in activations):
             raise ValueError(
                 "A background row gives other activations for each example, since their "
                 "additional_forward_args differ. Explain one example at a time."

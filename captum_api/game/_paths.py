@@ -5,105 +5,94 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ._arguments import LARGEST, check_target, largest_outputs, target_positions
-from ._batching import Batches, fitting_size, record_footprint
+from ._arguments import check_mask
+from ._batching import choose_batches, record_footprint
+from ._evaluation import Evaluator
 from ._game import OnBatch
-from ._model import Model, as_output_tensor
+from ._model import Model
 from ._recording import read_sites
 from ._sites import Site
 from ._tail import Tail, tails_after
+from ._trace import Trace
 
 
 class LayerPaths:
-    """For layers that return one tensor: the activations start + share × (end − start).
+    """A path for each of some sites, which hold one tensor each.
 
     Attributes:
-        target: As given, or for None each example's largest output.
         output: The explained output at the inputs, of shape (B,).
         baseline_output: The same at the baselines.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        inputs: Tensor,
-        baselines: Tensor,
-        target: Any,
-        layers: Sequence[nn.Module],
-    ) -> None:
-        self.inputs, self._model = inputs, model
-        sites = [Site(layer) for layer in layers]
-        self.target = check_target(LARGEST if target is None else target, len(inputs))
-        starts, baseline_output = read_sites(model, (baselines,), sites)
-        tails = tails_after(model, (inputs,), sites)
-        output = tails[0].output
-        if self.target is LARGEST:
-            self.target = largest_outputs(output, len(inputs))
-        with torch.inference_mode(False):
-            positions = target_positions(self.target, output.shape, output.device).flatten()
-        if len(positions) != len(inputs):
-            raise ValueError(
-                f"target={self.target} picks {len(positions)} output(s) for {len(inputs)} "
-                "example(s). Pass a target that picks one for each."
-            )
+    def __init__(self, trace: Trace, baselines: Tensor, sites: Sequence[Site]) -> None:
+        starts, baseline_output = read_sites(trace.model, (baselines,), sites)
+        tails = tails_after(trace.model, (trace.inputs,), sites)
+        if not tails[0].agree(trace.output.detach(), tails[0].output):
+            trace.require_steady()
         self.output, self.baseline_output = (
-            whole.flatten()[positions] for whole in (output, baseline_output)
+            whole.flatten()[trace.positions] for whole in (tails[0].output, baseline_output)
         )
         self.paths = [
-            Path(tail, start, positions) for tail, (start,) in zip(tails, starts, strict=True)
+            Path(tail, start, trace.target) for tail, (start,) in zip(tails, starts, strict=True)
         ]
-
-    def response(self, index: int, inputs: Tensor) -> Tensor:
-        """How the activations of one layer change when the model gets other inputs."""
-        path = self.paths[index]
-        ((activations,),), _ = read_sites(self._model, (inputs,), [path.tail.site])
-        return activations - path.end
 
 
 @dataclass(frozen=True)
 class Path:
+    """The activations start + share × (end − start)."""
+
     tail: Tail
     start: Tensor
-    positions: Tensor
+    target: Any
 
     @property
     def end(self) -> Tensor:
         return self.tail.activations[0]
 
-    def slopes(self, shares: Tensor, per_eval: int | None, on_batch: OnBatch) -> Tensor:
-        """The slope in each of `shares` (K, B, ...), which broadcast to the activations."""
+    def slopes(
+        self, mask: Tensor, times: Tensor, per_eval: int | None, on_batch: OnBatch
+    ) -> Tensor:
+        """Each feature's slope in its share, when all have come as far as each time: (K, B, n).
+
+        These are a model game's slopes at ∅, if its input is the shares and its references are
+        the times, which lie below 1. Activations with a negative id in `mask` stay at the end.
+        """
+        times = times.to(self.end.device, torch.promote_types(self.end.dtype, torch.float32))
+        whole = times.new_ones(len(self.end), *mask.shape[1:])
+        references = times.view(-1, *[1] * whole.ndim)
+        features = check_mask(mask, (whole,))
+        evaluator = Evaluator(Model(self._at, None), (whole,), (references,), features, self.target)
+        evaluator.learn_layout(self.tail.output)
         parts = []
 
         def work(first: int, stop: int) -> None:
-            parts.append(self._slopes(shares[1 + first : 1 + stop]))
+            empty = whole.new_zeros(stop - first, 1, len(features), dtype=torch.bool)
+            parts.append(evaluator.slopes(empty, torch.arange(first, stop), coupled=False)[1])
             on_batch(stop - first)
 
         with record_footprint([self.end]) as footprint:
-            parts.append(self._slopes(shares[:1]))
-        on_batch(1)
-        size = per_eval or fitting_size(footprint, [self.end], backward=True)
-        batches = Batches(size if self.tail.stacks else 1, automatic=per_eval is None)
-        batches.run(len(shares) - 1, work)
-        if not (slopes := torch.cat(parts)).isfinite().all():
+            work(0, 1)
+        size = per_eval if self.tail.stacks else 1
+        batches = choose_batches(footprint, [self.end], size, backward=True)
+        batches.run(len(times) - 1, lambda first, stop: work(first + 1, stop + 1))
+        return self._checked(torch.cat(parts).flatten(2) / (1 - times[:, None, None]))
+
+    def _at(self, shares: Tensor) -> Any:
+        shares = shares.unflatten(0, (-1, len(self.end)))
+        activations = torch.addcmul(self.start, shares, self.end - self.start)
+        return self.tail(activations.flatten(0, 1).to(self.end.dtype))
+
+    def _checked(self, slopes: Tensor) -> Tensor:
+        if not slopes.isfinite().all():
             raise ValueError(
                 "The gradient is NaN or infinite between the baseline and the input. Pass a "
                 "baseline that the model can take."
             )
+        if not slopes.any() and not torch.equal(self.start, self.end):
+            raise ValueError(
+                f"{self.tail.site} has a gradient of 0 at all its positions, so the output does "
+                "not depend on them. Pass an earlier layer, or another target."
+            )
         return slopes
-
-    def _slopes(self, shares: Tensor) -> Tensor:
-        with torch.inference_mode(False), torch.enable_grad():
-            shares = shares.clone().requires_grad_()
-            activations = torch.addcmul(self.start, shares, self.end - self.start)
-            output = as_output_tensor(self.tail(activations.flatten(0, 1).to(self.end.dtype)))
-            total = output.reshape(len(shares), -1)[:, self.positions].sum()
-            if total.requires_grad:
-                (slopes,) = torch.autograd.grad(total, shares, allow_unused=True)
-                if slopes is not None:
-                    return slopes
-        raise ValueError(
-            f"{self.tail.site} has no gradient, since the output is detached from it. Pass a later "
-            "layer, or use a method that needs forward passes only."
-        )

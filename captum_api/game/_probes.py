@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._base import listed, value_dtype
-from ._batching import Batches, fitting_size, record_footprint
+from ._batching import Batches, choose_batches, record_footprint
 from ._evaluation import Evaluator, forward_mode
 from ._noise import is_noisy, watch_seed
 
@@ -42,14 +42,12 @@ def probe_forward(evaluator: Evaluator, perturbations_per_eval: int | None) -> B
         # The first call was watched, which keeps a model off some of torch's fused paths.
         ends = torch.cat([empty, full := again()])
         noisy = is_noisy(again, full, ends, is_half)
-    if size is None or noisy or sets_seed or evaluator.output_shape[0] != len(evaluator.inputs[0]):
-        # The user chose, or no spot check could tell whether the model stacks.
-        forward = backward = Batches(perturbations_per_eval or 1, automatic=False)
-    else:
-        forward, backward = (
-            Batches(fitting_size(size, evaluator.inputs, backward=backward), automatic=True)
-            for backward in (False, True)
-        )
+    if noisy or sets_seed or evaluator.output_shape[0] != len(evaluator.inputs[0]):
+        size = None  # No spot check could tell whether the model stacks.
+    forward, backward = (
+        choose_batches(size, evaluator.inputs, perturbations_per_eval, backward=backward)
+        for backward in (False, True)
+    )
     return Behaviour(ends, noisy, value_dtype(ends), forward, backward)
 
 

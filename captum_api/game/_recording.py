@@ -103,17 +103,27 @@ def _answering(
 
 @contextmanager
 def watching_calls(
-    began: Callable[[nn.Module], None], ended: Callable[[nn.Module, Any], None]
+    began: Callable[[nn.Module], None],
+    ended: Callable[[nn.Module, Any], None],
+    before_hooks: bool = False,
 ) -> Iterator[None]:
-    """Reports this thread's calls of any module, since a function hides which ones it uses."""
+    """Reports this thread's calls of any module, since a function hides which ones it uses.
+
+    `ended` gets the result as the module's own hooks leave it, or else as they find it.
+    """
     thread, hooked = threading.get_ident(), set()
 
     def before(module: nn.Module, _: Any) -> None:
         if threading.get_ident() != thread or isinstance(module, torch.jit.ScriptModule):
             return
-        if module not in hooked:  # This one runs after the module's own hooks.
+        if isinstance(module, nn.DataParallel) and len(module.device_ids) > 1:
+            raise ValueError(
+                "DataParallel runs copies of each layer on several devices, and they cannot be "
+                "told apart. Pass the model inside it, model.module."
+            )
+        if module not in hooked:
             hooked.add(module)
-            hooks.enter_context(module.register_forward_hook(after))
+            hooks.enter_context(module.register_forward_hook(after, prepend=before_hooks))
         began(module)
 
     def after(module: nn.Module, _: Any, output: Any) -> None:

@@ -12,12 +12,20 @@ from torch.utils import _pytree as pytree
 Edit = Callable[[tuple[Tensor, ...]], Sequence[Tensor] | None]
 
 
+class BatchNotFirstError(ValueError):
+    """A layer's tensors do not grow with the batch along their first dimension."""
+
+
 @dataclass(frozen=True)
 class Site:
-    """A layer's output, or its input. Of a tuple, the tensors with a row for each example count."""
+    """A layer's output, or its input. Of a tuple, the tensors with a row for each example count.
+
+    An edit gets and gives them with the batch first, wherever `batch_dim` says that it is.
+    """
 
     layer: nn.Module
     at_input: bool = False
+    batch_dim: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.layer, nn.Module):
@@ -55,30 +63,34 @@ class Site:
         if self.at_input:
             hook = self.layer.register_forward_pre_hook(before, with_kwargs=True)
         else:
-            hook = self.layer.register_forward_hook(lambda _, args, output: visit(output))
+            # Before other hooks, since those of transformers collect the `hidden_states`.
+            hook = self.layer.register_forward_hook(lambda *call: visit(call[2]), prepend=True)
         with hook:
             yield
         if not calls:
             raise ValueError(
                 f"{self} is never called by the model. Pass a module of this very model, not of a "
-                "copy, and none that only holds others, as a ModuleList does."
+                "copy. Of a ModuleList or a slice such as model[:2], pass the last member. If its "
+                "parent only reads its weights, as MultiheadAttention does with out_proj, pass "
+                "the parent."
             )
 
     def _edit(self, value: Any, edit: Edit, rows: int) -> Any:
         parts, structure = top_level(value)
-        places = activation_places(parts, rows)
-        if not places:
-            shapes = [tuple(part.shape) for part in parts if isinstance(part, Tensor)]
-            raise ValueError(
-                f"{self} {'takes' if self.at_input else 'returns'} no tensor with a row for each "
-                f"of the {rows} example(s); the shapes are {shapes}. Pass a layer that has the "
-                "batch first."
-            )
-        edited = edit(tuple(parts[place] for place in places))
+        places = activation_places(parts, rows, self.batch_dim)
+        activations = tuple(parts[place].movedim(self.batch_dim, 0) for place in places)
+        edited = edit(activations) if places else ()
         if edited is None:
             return value
+        if not places or len(edited) != len(places):
+            shapes = [tuple(part.shape) for part in parts if isinstance(part, Tensor)]
+            raise BatchNotFirstError(
+                f"{self} {'takes' if self.at_input else 'returns'} the shapes {shapes} for {rows} "
+                "example(s). Pass a layer that has the batch first, such as the next module with "
+                "attribute_to_layer_input=True."
+            )
         for place, tensor in zip(places, edited, strict=True):
-            parts[place] = _laid_out_like(parts[place], tensor)
+            parts[place] = _laid_out_like(parts[place], tensor.movedim(0, self.batch_dim))
         return pytree.tree_unflatten(parts, structure)
 
 
@@ -87,9 +99,10 @@ def top_level(value: Any) -> tuple[list[Any], Any]:
     return pytree.tree_flatten(value, is_leaf=lambda part: part is not value)
 
 
-def activation_places(parts: Sequence[Any], rows: int) -> list[int]:
+def activation_places(parts: Sequence[Any], rows: int, batch_dim: int) -> list[int]:
     """Masks and indices that travel beside floats are no activations."""
-    places = [i for i, p in enumerate(parts) if isinstance(p, Tensor) and p.shape[:1] == (rows,)]
+    tensors = {i: part for i, part in enumerate(parts) if isinstance(part, Tensor)}
+    places = [i for i, part in tensors.items() if part.shape[batch_dim:][:1] == (rows,)]
     return [i for i in places if parts[i].is_floating_point()] or places
 
 

@@ -14,7 +14,7 @@ from ._evaluation import forward_mode
 from ._model import Model, as_output_tensor, unwrap
 from ._precision import HALF_DTYPES
 from ._recording import Kept, Recording, record
-from ._sites import Site
+from ._sites import BatchNotFirstError, Site
 from ._switches import eagerly
 
 
@@ -49,8 +49,25 @@ class Tail(nn.Module):
         # Single batches take the same route, so that their footprint holds for stacked ones.
         self.route = stacking or (Route.REPEATED if replays else Route.PLAIN)
         self.stacks = stacking is not None
+        self._graph_starts_at_layer = True
 
     def forward(self, *activations: Tensor) -> Any:
+        """A graph starts at the layer if it can.
+
+        A checkpoint around the layer would run again in the backward pass, and without the edit.
+        One that is entered without gradients does nothing.
+        """
+        if torch.is_grad_enabled() and self._graph_starts_at_layer:
+            try:
+                with torch.no_grad():
+                    output = self._run(self.route, activations, starts_graph=True)
+                if getattr(output, "requires_grad", False):
+                    return output
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise
+            # The model sets the mode itself, or writes into a view from before the layer.
+            self._graph_starts_at_layer = False
         return self._run(self.route, activations)
 
     @forward_mode()
@@ -65,7 +82,9 @@ class Tail(nn.Module):
             with forward_mode():
                 output = as_output_tensor(self._run(route, [a.clone() for a in activations]))
         except Exception as error:  # The model's own code may object to a shortcut in any way.
-            if is_out_of_memory(error):
+            # A first dimension may be as long as the batch by chance, and then it does not grow.
+            by_chance = route is Route.PLAIN and isinstance(error, BatchNotFirstError)
+            if is_out_of_memory(error) or (by_chance and len(self.activations[0]) > 1):
                 raise
             return False
         return self.agree(output, expected)
@@ -76,12 +95,16 @@ class Tail(nn.Module):
         is_half = self._model.half_precision or expected.dtype in HALF_DTYPES
         return agree(output, expected, seen, is_half)
 
-    def _run(self, route: Route, activations: Sequence[Tensor]) -> Any:
+    def _run(self, route: Route, activations: Sequence[Tensor], starts_graph: bool = False) -> Any:
+        def edit(_: object) -> Sequence[Tensor]:
+            torch.set_grad_enabled(starts_graph or torch.is_grad_enabled())
+            return activations
+
         rows = len(self.activations[0])
         repeats = None if route is Route.WIDENED else len(activations[0]) // rows
         copies = repeats or 1
         replay = nullcontext() if route is Route.PLAIN else self._recording.replayed(repeats)
-        with eagerly(), replay, self.site.edited(lambda _: activations, copies * rows):
+        with eagerly(), replay, self.site.edited(edit, copies * rows):
             return unwrap(self._model(self._inputs(repeats), copies))
 
 

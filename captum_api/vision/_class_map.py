@@ -9,15 +9,14 @@ from typing import Any
 import torch
 from captum.attr import Attribution
 from torch import Tensor, nn
-from torch.nn import functional as F
 from tqdm import tqdm
 
 from .._base import check_count, settle_seed
 from .._task import ClassNames
 from ..estimators import Settings, with_findings
 from ..explanation import Explanation, Layout, Run
-from ..game import LayerPaths, Model, ModelGame, trace_layers
-from ._layers import Cells, Layers, check_token_order, choose_layers
+from ..game import LayerPaths, Model, ModelGame, Trace
+from ._layers import Layer, Layers, choose_layers
 from ._prepared import prepare_image
 from ._preprocessing import blurred
 
@@ -49,8 +48,8 @@ def class_map(
     """Show which patches of a photograph speak for a class, and which against it.
 
     The map blends Integrated Gradients of the positions of up to three hidden layers. It is
-    neither API nor a Shapley value, and its values have no unit. The arguments that are not
-    listed here are those of :func:`explain_image`.
+    neither API nor a Shapley value, and its values have no unit. It shows both sides, so it
+    takes no ``direction``. The other arguments are those of :func:`explain_image`.
 
     Args:
         model: A convolutional network or a vision transformer in evaluation mode. It may be a
@@ -170,18 +169,18 @@ class ClassMap(Attribution):
         )
         images, features = _check_images(game.inputs), game.features
         baseline = torch.where(features.masks[0] < 0, images, game.baselines[0])
-        model, size = Model(self.forward_func, additional_forward_args), images.shape[2:]
-        layers = choose_layers(model.module, trace_layers(model, images), size, self.layers)
-        paths = LayerPaths(model, images, baseline, target, list(layers))
-        check_token_order(paths, layers)
+        trace = Trace(Model(self.forward_func, additional_forward_args), images, target)
+        layers = choose_layers(trace, baseline, self.layers)
+        paths = LayerPaths(trace, baseline, [layer.site for layer in layers])
+        target = trace.target
+        del trace  # It holds a graph of the whole model.
 
-        blend = images.new_zeros(n_samples, len(images), *size, dtype=_wide(images))
-        total = n_samples * len(layers)
+        slopes, total = [], n_samples * len(layers)
         with tqdm(total=total, desc="Class map", disable=not show_progress, file=sys.stderr) as bar:
-            for path, cells in zip(paths.paths, layers.values(), strict=True):
-                shares = _shares(times, cells, path.end)
-                slopes = path.slopes(shares, perturbations_per_eval, bar.update)
-                blend += _standardised(cells.as_grid(slopes), size).to(blend)
+            for path, layer in zip(paths.paths, layers, strict=True):
+                mask = layer.cells.mask(path.end.shape)
+                slopes.append(path.slopes(mask, times, perturbations_per_eval, bar.update))
+        blend = _blend(layers, slopes, images.shape[2:]).to(images.device, _wide(images))
 
         by_element = blend[:, :, None].expand(-1, *images.shape)
         samples = features.total([by_element]) / features.sizes.clamp(min=1)
@@ -192,7 +191,7 @@ class ClassMap(Attribution):
             output=paths.output.to(samples),
             baseline_output=paths.baseline_output.to(samples),
             rule="class",
-            target=paths.target,
+            target=target,
             run=Run(
                 estimator="path",
                 n_samples=n_samples,
@@ -219,24 +218,31 @@ def _wide(tensor: Tensor) -> torch.dtype:
 def _times(count: int, seed: int) -> Tensor:
     """Equally spaced points in (0, 1). Independent ones have twice the variance or more."""
     offset = torch.rand((), generator=torch.Generator().manual_seed(seed), device="cpu")
-    return (torch.arange(count, device="cpu") + offset) / count
+    return ((torch.arange(count, device="cpu") + offset) / count).clamp(max=1 - 1e-6)
 
 
-def _shares(times: Tensor, cells: Cells, activations: Tensor) -> Tensor:
-    """How far each cell has moved at each time: (K, B, ...), with one entry for all channels."""
-    shape = [1 if dim == cells.channel_dim else size for dim, size in enumerate(activations.shape)]
-    times = times.to(activations.device, _wide(activations))
-    shares = times.view(-1, *[1] * len(shape)).repeat(1, *shape)
-    shares[:, :, : cells.leading_tokens] = 1  # A class token is no cell, and stays as it is.
-    return shares
+def _blend(layers: list[Layer], slopes: list[Tensor], size: torch.Size) -> Tensor:
+    """The sum of the layers' maps: (K, B, H, W).
+
+    A layer that no path goes around carries the whole output, and counts in full. Another counts
+    by its credit, as a share of the largest.
+    """
+    credits = torch.stack([part.mean(0).abs().sum(1).to(slopes[0].device) for part in slopes])
+    weights = (credits / credits.amax(0)).nan_to_num()[..., None, None]
+    maps = [
+        _standardised(layer.cells.over_image(part, size)).to(weight.device)
+        * (1 if layer.is_bottleneck else weight)
+        for layer, part, weight in zip(layers, slopes, weights, strict=True)
+    ]
+    return sum(maps[1:], maps[0])
 
 
-def _standardised(slopes: Tensor, size: torch.Size) -> Tensor:
-    """Slopes (K, B, h, w) as smooth images, in units of the root mean square of their mean.
+def _standardised(maps: Tensor) -> Tensor:
+    """Maps (K, B, H, W), smoothed and in units of the root mean square of their mean.
 
     In units of its deviation, a nearly flat layer would drown the others in its constant.
     """
-    maps = blurred(F.interpolate(slopes, size, mode="bilinear"), SMOOTHING * min(size))
+    maps = blurred(maps, SMOOTHING * min(maps.shape[2:]))
     mean = maps.mean(0)
     peak = mean.abs().amax((1, 2), keepdim=True)  # In this unit, no square underflows.
     scale = peak * (mean / peak).square().mean((1, 2), keepdim=True).sqrt()

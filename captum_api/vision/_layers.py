@@ -1,165 +1,173 @@
-"""Find the hidden layers of an image model that a class map is made from."""
+"""Choose the hidden layers of an image model that a class map is made from."""
 
-import math
-import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from statistics import mode
+from typing import NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
 
-from ..game import LayerCall, LayerPaths
+from ..game import Hidden, Site, Trace
+from ._cells import Cells, locate_cells
 
 Layers = nn.Module | str | Iterable[nn.Module | str]
 
 # These were chosen by measurement: see docs/results/class-maps.md.
 STAGES = 3
 DEPTHS = (1 / 2, 2 / 3, 5 / 6)
-# A class token, and registers or a distillation token.
-MAX_LEADING_TOKENS = 9
-CORNER_CONTRAST = 1.1
+# An output is about a region if it has no gradient in this share of the last layer's cells.
+UNREAD_SHARE = 1 / 4
+# Below this share of the largest gradient a cell is faint, and of the output's change, a loss.
+FAINT = 0.1
 LISTED_CANDIDATES = 30
 
 
-@dataclass(frozen=True)
-class Cells:
-    """How a layer's activations lie over the image: a cell is a position with all its channels."""
-
-    rows: int
-    columns: int
-    channel_dim: int
-    leading_tokens: int = 0
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.rows, self.columns
-
-    def as_grid(self, values: Tensor) -> Tensor:
-        """Values of shape (K, B, ...), one for each cell or token, as (K, B, rows, columns)."""
-        return values.flatten(2)[..., self.leading_tokens :].unflatten(2, self.size)
+class Layer(NamedTuple):
+    site: Site
+    cells: Cells
+    is_bottleneck: bool
 
 
-def cells_of(shape: Sequence[int], image_size: Sequence[int]) -> Cells | None:
-    """The cells of activations (B, C, H, W), (B, H, W, C) or (B, tokens, C), if there are any."""
-    height, width = image_size
-    if len(shape) == 4:
-        layouts = [Cells(shape[2], shape[3], 1), Cells(shape[1], shape[2], 3)]
-        cells = min(layouts, key=lambda c: abs(math.log(c.rows * width / (c.columns * height))))
-        return cells if cells.rows * cells.columns > 1 else None
-    if len(shape) != 3:
-        return None
-    sizes = [
-        (rounding(height / patch), rounding(width / patch))
-        for rounding in (math.floor, math.ceil)
-        for patch in range(1, max(height, width))
-    ]
-    if height == width:  # Patches may overlap.
-        sizes.append((math.isqrt(shape[1]),) * 2)
-    fitting = [
-        Cells(rows, columns, 2, leading)
-        for rows, columns in sizes
-        if 0 <= (leading := shape[1] - rows * columns) <= MAX_LEADING_TOKENS
-        and rows * columns > max(leading, 1)
-    ]
-    # Patches that tile the image exactly are the likelier reading.
-    return min(
-        fitting,
-        key=lambda cells: (cells.rows * width != cells.columns * height, cells.leading_tokens),
-        default=None,
+def choose_layers(trace: Trace, baselines: Tensor, wanted: Layers | None) -> list[Layer]:
+    """The layers that are `wanted`, or else those that suit the model."""
+    if wanted is not None:
+        return _given_layers(trace, wanted)
+    bottlenecks = locate_cells(trace, [one for one in trace.bottlenecks if one.follows_weights])
+    if not (usable := _up_to_last_usable(trace, baselines, bottlenecks)):
+        _refuse(trace, f"The class map found no layer to use. {_cause(trace, bool(bottlenecks))}")
+    return [Layer(one.site(), usable[one], True) for one in dict.fromkeys(_default_layers(usable))]
+
+
+def _up_to_last_usable(
+    trace: Trace, baselines: Tensor, layers: dict[Hidden, Cells]
+) -> dict[Hidden, Cells]:
+    """Leaves out the last layers, as long as they cannot show what the output depends on.
+
+    A head that reads the class token reads no cell of the last block. One that reads a region of
+    a segmentation reads the decoder's cells in that region, wherever the cause may lie.
+    """
+    is_regional, order = False, list(layers.items())
+    for count in range(len(order), 0, -1):
+        hidden, cells = order[count - 1]
+        pull = trace.gradient(hidden).abs().amax(cells.channel_dim).flatten(1)
+        pull = pull[:, cells.mask(hidden.values.shape).flatten() >= 0]
+        if pull.any():
+            is_regional |= bool(((pull == 0).float().mean(1) >= UNREAD_SHARE).any())
+            if not (is_regional and _misses_a_cause(trace, baselines, pull, cells)):
+                return dict(order[:count])
+    if not is_regional:  # The output is saturated here, which says nothing of the way to it.
+        return layers
+    # The very first layer is as near to the pixels as any can be.
+    first = next(hidden for hidden in trace.hidden if hidden.follows_weights)
+    return {first: layers[first]} if first in layers else {}
+
+
+def _misses_a_cause(trace: Trace, baselines: Tensor, pull: Tensor, cells: Cells) -> bool:
+    """Whether the output needs pixels over which the layer's cells are faint."""
+    is_faint = pull < FAINT * pull.amax(1, keepdim=True)
+    under = cells.over_image(is_faint[:, None].float(), baselines.shape[2:], "nearest") > 0
+    images = (
+        trace.inputs,
+        torch.where(under.to(baselines.device), baselines, trace.inputs),
+        baselines,
     )
+    whole, without, empty = map(trace.explained, images)
+    return bool(((whole - without).abs() > FAINT * (whole - empty).abs()).any())
 
 
-def choose_layers(
-    model: nn.Module | None,
-    calls: Sequence[LayerCall],
-    image_size: torch.Size,
-    wanted: Layers | None,
-) -> dict[nn.Module, Cells]:
-    """The layers that are `wanted`, or else those that suit the model, with their cells."""
-    names = {} if model is None else {module: name for name, module in model.named_modules()}
-    spatial = {call: cells for call in calls if (cells := cells_of(call.shape, image_size))}
-    candidates = {call.layer: cells for call, cells in spatial.items()}
-    bottlenecks = {call: cells for call, cells in spatial.items() if call.is_bottleneck}
-    advice = _advice([call.layer for call in bottlenecks or spatial], names)
-    if wanted is None:
-        if not bottlenecks:
-            raise ValueError(
-                "The class map found no layer that has positions or patch tokens and that all of "
-                f"the model's gradient passes through. {advice}"
-            )
-        return {call.layer: spatial[call] for call in _default_layers(bottlenecks)}
-    chosen = {}
-    for given in [wanted] if isinstance(wanted, str | nn.Module) else wanted:
-        layer = _named(given, names, advice) if isinstance(given, str) else given
-        if not isinstance(layer, nn.Module):
-            raise TypeError(f"layers holds {given!r}. Pass modules of the model, or their names.")
-        if layer not in candidates:
-            label = given if isinstance(given, str) else type(layer).__name__
-            raise ValueError(
-                f"The layer {label!r} does not suit a class map: the model must call it once, and "
-                f"it must return one tensor of positions or patch tokens. {advice}"
-            )
-        chosen[layer] = candidates[layer]
-    if not chosen:
-        raise ValueError(f"layers is empty. {advice}")
-    return chosen
-
-
-def _default_layers(bottlenecks: dict[LayerCall, Cells]) -> list[LayerCall]:
+def _default_layers(layers: dict[Hidden, Cells]) -> list[Hidden]:
     """The ends of the last stages, or some depths of a model that keeps one resolution."""
-    ends = list({cells.size: call for call, cells in bottlenecks.items()}.values())
-    last = bottlenecks[ends[-1]]
-    if len(ends) > 1 and not last.leading_tokens:
+    ends = list({cells.size: hidden for hidden, cells in layers.items()}.values())
+    last = layers[ends[-1]]
+    if len(ends) > 1 and not last.others:
         return ends[-STAGES:]
-    shape = mode(call.shape for call, cells in bottlenecks.items() if cells.size == last.size)
-    blocks = [call for call in bottlenecks if call.shape == shape]
-    if bottlenecks[blocks[0]].leading_tokens:
-        # The head reads the class token alone, so the patches of the last block and of the norm
-        # after it count for nothing.
-        return [blocks[int(depth * max(len(blocks) - 2, 0))] for depth in DEPTHS]
+    shape = mode(hidden.values.shape for hidden, cells in layers.items() if cells.size == last.size)
+    blocks = [hidden for hidden in layers if hidden.values.shape == shape]
+    if layers[blocks[0]].others:  # Near the end, a class token already holds what the patches had.
+        return [blocks[int(depth * len(blocks))] for depth in DEPTHS]
     return [blocks[int(depth * (len(blocks) - 1))] for depth in (*DEPTHS[:-1], 1)]
 
 
-def check_token_order(paths: LayerPaths, layers: dict[nn.Module, Cells]) -> None:
-    """Tokens are read row by row, so noise in a corner of the image should show in that corner."""
-    cells, images = next(iter(layers.values())), paths.inputs
-    if cells.channel_dim != 2 or min(cells.size) < 4:
-        return
-    noise = torch.randn(images.shape[1:], generator=torch.Generator().manual_seed(0), device="cpu")
-    noisy = images + (noise * _corner(*images.shape[2:])).to(images) * images.abs().amax()
-    change = cells.as_grid(paths.response(0, noisy).float().norm(dim=2)[None]).sum((0, 1)).cpu()
-    corner = _corner(*cells.size)
-    if change[corner].mean() < CORNER_CONTRAST * change[~corner].mean():
-        warnings.warn(
-            "The model's tokens do not follow the image row by row, so its class map may be "
-            "scrambled. Pass layers= that keep that order, or use explain_image.",
-            stacklevel=3,
-        )
+def _given_layers(trace: Trace, wanted: Layers) -> list[Layer]:
+    given = [wanted] if isinstance(wanted, str | nn.Module) else list(wanted)
+    if not given:
+        _refuse(trace, "layers is empty.")
+    modules = {_module(trace, one): one for one in given}
+    located = locate_cells(trace, [one for one in trace.hidden if one.layers.keys() & modules])
+    layers = []
+    for module, label in modules.items():
+        if (hidden := next((one for one in located if module in one.layers), None)) is None:
+            _refuse(trace, f"The layer {_label(label)!r} does not suit: {_fault(trace, module)}.")
+        layers.append(Layer(hidden.site(module), located[hidden], hidden in trace.bottlenecks))
+    return layers
 
 
-def _corner(rows: int, columns: int) -> Tensor:
-    corner = torch.zeros(rows, columns, dtype=torch.bool, device="cpu")
-    corner[: rows // 2, : columns // 2] = True
-    return corner
-
-
-def _named(wanted: str, names: dict[nn.Module, str], advice: str) -> nn.Module:
+def _module(trace: Trace, given: object) -> nn.Module:
     """A name may leave out the modules that wrap the model, so the least nested match counts."""
-    matches = [module for module, name in names.items() if f".{name}".endswith(f".{wanted}")]
+    if isinstance(given, nn.Module):
+        return given
+    if not isinstance(given, str):
+        raise TypeError(f"layers holds {given!r}. Pass modules of the model, or their names.")
+    names = _names(trace)
+    matches = [module for module, name in names.items() if f".{name}".endswith(f".{given}")]
     depths = [names[module].count(".") for module in matches]
     if not matches or depths.count(min(depths)) > 1:
         count = "several layers" if matches else "no layer"
-        raise ValueError(f"The model has {count} called {wanted!r}. {advice}")
+        _refuse(trace, f"The model has {count} called {given!r}.")
     return matches[depths.index(min(depths))]
 
 
-def _advice(layers: Sequence[nn.Module], names: dict[nn.Module, str]) -> str:
-    if not layers:
+def _names(trace: Trace) -> dict[nn.Module, str]:
+    """Within the model, or for a function within the outermost modules that it calls."""
+    names: dict[nn.Module, str] = {}
+    for outer in (trace.model.module, *trace.calls):
+        if outer is not None and outer not in names:
+            names = {module: name for name, module in outer.named_modules()} | names
+    return names
+
+
+def _label(layer: nn.Module | str) -> str:
+    return layer if isinstance(layer, str) else type(layer).__name__
+
+
+def _fault(trace: Trace, layer: nn.Module) -> str:
+    if (calls := trace.calls[layer]) != 1:
+        return f"the model calls it {calls} times, and must call it once"
+    if any(layer in hidden.layers for hidden in trace.hidden):
+        return "its positions do not follow the image row by row"
+    return "it returns no single tensor of positions or tokens that the output has a gradient in"
+
+
+def _cause(trace: Trace, has_cells: bool) -> str:
+    if not trace.has_gradient:
         return (
-            "There is no candidate: the class map needs modules that return (B, C, H, W), "
-            "(B, H, W, C) or (B, tokens, C), outside TorchScript. explain_image needs none."
+            "No gradient leads from the output to the image: the model is quantised, detaches a "
+            "tensor, or runs a part under torch.no_grad(). Take that out of its forward."
         )
-    listed = [names.get(layer, type(layer).__name__) for layer in layers[-LISTED_CANDIDATES:]]
-    more = "..., " if len(layers) > LISTED_CANDIDATES else ""
-    return f"Pass layers= with some of these candidates: {more}{', '.join(listed)}."
+    if has_cells:
+        return "The output depends on pixels far from the positions that it reads."
+    if trace.bottlenecks:
+        return "None follows the image row by row."
+    if any(n > 1 and any(True for _ in layer.parameters()) for layer, n in trace.calls.items()):
+        return (
+            "The model calls its layers more than once, as a Siamese network does. Wrap it in a "
+            "module that calls them on the image alone, and holds the other results ready."
+        )
+    return (
+        "It needs a module outside TorchScript that returns positions or tokens, and that no path "
+        "goes around."
+    )
+
+
+def _refuse(trace: Trace, reason: str) -> NoReturn:
+    """Offers only layers that pass the probe, and so first rules out that noise has upset it."""
+    trace.require_steady()
+    found: Sequence[Hidden] = list(
+        locate_cells(trace, trace.bottlenecks) or locate_cells(trace, trace.hidden)
+    )
+    if not found:
+        raise ValueError(f"{reason} explain_image needs neither layers nor gradients.")
+    layers, names = (hidden.site().layer for hidden in found[-LISTED_CANDIDATES:]), _names(trace)
+    listed = ", ".join(dict.fromkeys(names.get(layer) or _label(layer) for layer in layers))
+    more = "..., " if len(found) > LISTED_CANDIDATES else ""
+    raise ValueError(f"{reason} Pass layers= with some of these candidates: {more}{listed}.")

@@ -4,6 +4,7 @@ from captum.attr import LayerAttribution, LayerFeatureAblation
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import naive
 from captum_api import (
@@ -290,6 +291,98 @@ def test_layers_that_cannot_be_used():
         API(model.eval(), model[0]).attribute(torch.ones(2, 3))
     with pytest.raises(TypeError, match="Pass one module"):
         API(model, "1").attribute(torch.ones(2, 3))
+
+
+def test_direction_and_backups_reach_the_layer_s_features():
+    layer, x = nn.ReLU(), torch.tensor([[4.0, 4.0, -1.0]])
+    method = API(lambda x: -layer(x).amax(1), layer, device_ids=[0])
+    close(method.attribute(x), [[-2, -2, 0]])
+    found = method.explain(x, direction="auto", backups=True)
+    close(found.values, [[-4, -4, 0]])
+    assert found.backup_groups == [[[0, 1]]] and not found.leave_one_out.any()
+
+
+class LastState(nn.Module):
+    def __init__(self, kind, depth):
+        super().__init__()
+        self.recurrent, self.head = kind(2, 3, depth, batch_first=True), nn.Linear(3, 1)
+
+    def forward(self, x):
+        state = self.recurrent(x)[1]
+        return self.head((state[0] if isinstance(state, tuple) else state)[-1])[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "depth", "count"), [(nn.GRU, 1, 2), (nn.GRU, 2, 2), (nn.LSTM, 1, 1), (nn.LSTM, 2, 3)]
+)
+def test_a_recurrent_layer_whose_last_state_is_read(kind, depth, count):
+    model, x = LastState(kind, depth), torch.randn(count, 2, 2)
+    with pytest.raises(ValueError, match=r"next module.* attribute_to_layer_input=True"):
+        SHAPLEY(model, model.recurrent).attribute(x)
+    found = SHAPLEY(model, model.head).attribute(x, attribute_to_layer_input=True)
+    close(found.sum(1), (model(x) - model.head.bias).detach())
+
+
+def test_a_layer_that_is_read_may_have_the_baseline_s_output():
+    layer, x = nn.Identity(), torch.ones(1, 2)
+    close(SHAPLEY(lambda x: (layer(x) - 5).relu().sum(1), layer).attribute(x), [[0, 0]])
+    close(SHAPLEY(lambda x: layer(x).diff()[:, 0], layer).attribute(x), [[-1, 1]])
+    with pytest.raises(ValueError, match="does not depend on this layer's output"):
+        SHAPLEY(lambda x: layer(x)[:, 0], layer).attribute(x, layer_mask=torch.tensor([[-1, 0]]))
+
+
+def test_a_head_may_read_the_hidden_states_that_transformers_collects():
+    import transformers
+
+    sizes = {"hidden_size": 4, "num_attention_heads": 1, "intermediate_size": 4}
+    config = transformers.BertConfig(vocab_size=9, num_hidden_layers=2, **sizes)
+    model, ids = transformers.BertModel(config).eval(), torch.tensor([[1, 2]])
+
+    def head(ids):
+        return model(ids, output_hidden_states=True).hidden_states[1][:, 0, 0]
+
+    expected = torch.zeros(1, 2, 4)
+    expected[:, 0, 0] = head(ids).detach()
+    close(SHAPLEY(head, model.encoder.layer[0]).attribute(ids), expected)
+
+
+@pytest.mark.parametrize("cut", [1, 2])
+def test_a_checkpoint_around_or_after_the_layer_changes_nothing(cut):
+    model, x = naive.network(3, width=4), torch.randn(2, 3, dtype=torch.float64)
+
+    def checkpointed(x):
+        for part in (model[:cut], model[cut:]):
+            x = checkpoint(part, x, use_reentrant=False)
+        return x
+
+    options = {"target": 0, "estimator": "gradient", "seed": 0}
+    expected = API(model, model[0]).attribute(x, **options)
+    close(API(checkpointed, model[0]).attribute(x, **options), expected)
+
+
+def test_the_remedies_for_a_layer_that_is_never_called():
+    model, x = naive.network(3, width=4), torch.randn(2, 3, dtype=torch.float64)
+
+    def sliced(x):
+        return model[2:](model[:2](x))
+
+    with pytest.raises(ValueError, match=r"slice such as model\[:2\], pass the last member"):
+        API(sliced, model[:2]).attribute(x, target=0)
+    expected = API(model[2:], model[2]).attribute(model[:2](x), None, 0, None, None, True)
+    close(API(sliced, model[1]).attribute(x, target=0), expected)
+    model, ids = Attention(False).eval(), torch.tensor([[1, 2]])
+    with pytest.raises(ValueError, match="out_proj, pass the parent"):
+        API(model, model.attention.out_proj).attribute(ids)
+    assert API(model, model.attention).attribute(ids).all()
+
+
+def test_data_parallel_over_several_devices_is_refused():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)), torch.ones(1, 2)
+    parallel = nn.DataParallel(model)
+    parallel.device_ids = [0, 1]
+    with pytest.raises(ValueError, match=r"model\.module"):
+        API(parallel, model[0], [0, 1]).attribute(x, target=0)
+    assert API(parallel.module, model[0], [0, 1]).attribute(x, target=0).all()
 
 
 def test_an_error_in_the_model_leaves_no_trace():
