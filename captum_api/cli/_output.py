@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..explanation import Explanation, backup_lines, entry_at, evidence_fields, evidence_lines
 
+DOWN = "API shows what pushes the output down"
 RUN_FIELDS = ("rule", "estimator", "n_samples", "n_evaluations", "note")
 
 
@@ -40,10 +41,15 @@ def json_findings(explanation: Explanation, index: tuple[int, ...] = (0,)) -> di
     }
 
 
+def side_of(explanation: Explanation, index: tuple[int, ...] = (0,)) -> int:
+    """The sign of the credit to look at. Only API has another than +1."""
+    sides = explanation.direction
+    return int(sides[index]) if explanation.rule == "api" and sides is not None else 1
+
+
 def finding_lines(explanation: Explanation, index: tuple[int, ...] = (0,)) -> list[str]:
     """What is printed below the values: a side that is not the usual, evidence and backups."""
-    is_down = explanation.rule == "api" and json_findings(explanation, index)["direction"] == -1
-    side = ["API shows what pushes the output down"] * is_down
+    side = [DOWN] * (side_of(explanation, index) < 0)
     return [*side, *evidence_lines(explanation, index), *backup_lines(explanation, index)]
 
 

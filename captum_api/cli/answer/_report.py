@@ -33,7 +33,8 @@ def write_result(explanation: Explanation, folder: Folder, warnings: list[str]) 
         {"name": name, "text": text, "screened_out": i in hidden}
         for i, (name, text) in enumerate(zip(source_names(e), e.texts, strict=True))
     ]
-    record = {name: getattr(e, name) for name in ("question", "answer", "scale", *RUN_FIELDS)}
+    kept = ("question", "answer", "decoding", "scale", *RUN_FIELDS)
+    record = {name: getattr(e, name) for name in kept}
     record |= {"warnings": warnings, "sources": sources, "spans": spans}
     folder.write(RECORD, record, {"explanation.safetensors": e, "explanation.html": answer_html(e)})
 
@@ -42,6 +43,8 @@ def print_summary(explanation: Explanation) -> None:
     e, names = explanation, source_names(explanation)
     hidden = f", {len(e.screened_out)} screened out" if e.screened_out else ""
     print(f"{len(names)} source(s){hidden}; {run_line(e)}")
+    if e.decoding:
+        print(printable(f"The model's own answer. Decoding: {e.decoding}."))
     for output in range(e.values.shape[1]):
         print(printable(_span_text(e, output)))
         sections = [section for section in source_sections(e, output) if section[0] != "unused"]

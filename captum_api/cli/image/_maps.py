@@ -61,14 +61,15 @@ class Maps:
 def make_maps(
     args: Namespace, subject: Subject, question: dict[str, Any], gradient_model: nn.Module | None
 ) -> Maps:
+    model, photograph, preprocess = subject
     names, by_class = list(args.maps or MAPS), None
     shared: dict[str, Any] = question | {"seed": args.seed, "show_progress": shows_progress()}
     effort = given_options(args)
     if "class" in names:
         try:
             searches = {"evidence": args.evidence, "backups": names == ["class"] and args.backups}
-            options = {name: share for name, share in searches.items() if share}
-            by_class = class_map(*subject, **shared, **class_effort(args), **options)
+            options = shared | class_effort(args) | searches
+            by_class = class_map(model, photograph, preprocess, **options)
         except ValueError as error:
             if args.maps:
                 raise
@@ -85,7 +86,7 @@ def make_maps(
         return Maps(names, by_class, by_class)
     # The class map is the best guide to evidence, and the sets hold for the same game.
     effort["evidence"] = None if by_class else args.evidence
-    main = explain_image(*subject, **shared | _given(effort))
+    main = explain_image(model, photograph, preprocess, **shared | _given(effort))
     if by_class:
         main = replace(main, evidence=by_class.evidence)
     if not (args.maps or by_class):  # Only now is it sure that the fault was the class map's alone.

@@ -13,6 +13,7 @@ from torch import Tensor
 from ...explanation import Explanation
 from ...visualization import on_pixels
 from .._inputs import Item, files_under
+from .._output import side_of
 from ._photographs import ARRAY, is_picture
 
 LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
@@ -82,8 +83,8 @@ def upright_size(photograph: Path, crop: Tensor) -> tuple[int, int]:
 
 
 def share_outside(explanation: Explanation, inside: Tensor) -> float | None:
-    """The share of a map's positive credit that is off the object; None if it has none."""
-    credit = on_pixels(explanation, explanation.values[0]).clamp(min=0)
+    """The share of a map's credit on its own side that is off the object; None if it has none."""
+    credit = on_pixels(explanation, side_of(explanation) * explanation.values[0]).clamp(min=0)
     if explanation.rule != "class":  # Its values are means over a region; the others are totals.
         sizes = explanation.feature_mask[0][0, 0].unique(return_counts=True)[1]
         credit = credit / on_pixels(explanation, sizes)

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ...visualization import html_legend, html_page, html_text, html_warning
+from .._output import DOWN
 from .._terminal import printable
 from ._maps import TITLES
 from ._thumbnails import Strip
@@ -27,7 +28,7 @@ class Row:
     Attributes:
         titles: For each map in order, its method. Maps of two methods do not compare.
         notes: For each map, the warning of its noise, which may be empty.
-        outside_mask: For each map, the share of its positive credit that lies outside the mask.
+        outside_mask: For each map, the share of its credit that lies outside the mask.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Row:
     true: dict[str, Any] | None
     explained: str
     output: float
+    is_down: bool
     titles: dict[str, str]
     notes: dict[str, str]
     outside_mask: dict[str, float | None]
@@ -169,7 +171,7 @@ def _lines(row: Row) -> list[str]:
         lines.append(f"<i>Mistake</i> The true class is <b>{_text(row.true['name'])}</b>")
     if not is_plain:
         lines.append(f"Explained: {_text(row.explained)}")
-    return lines
+    return lines + [f"{DOWN}, so its blue counts."] * row.is_down
 
 
 def _text(text: str) -> str:

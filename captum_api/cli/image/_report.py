@@ -13,6 +13,7 @@ from ...vision import preprocess_image
 from .._folder import Folder, read_summary
 from .._inputs import public_name
 from .._migration import api_titles
+from .._output import side_of
 from .._terminal import printable
 from ._explainer import Explainer
 from ._maps import TITLES, Maps
@@ -55,6 +56,7 @@ class Reporter:
             true=None if truth is None else {"index": truth, "name": names[truth]},
             explained=record["target_name"],
             output=record["output"],
+            is_down=side_of(maps.main) < 0,
             titles={name: api_title if name == "api" else TITLES[name] for name in panels},
             notes=maps.notes,
             outside_mask=shares,

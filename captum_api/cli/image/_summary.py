@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ...explanation import Explanation
-from .._output import certainty, finding_lines, run_line
+from .._output import certainty, finding_lines, run_line, side_of
 from .._terminal import printable
 from ._maps import TITLES, Maps
 
@@ -39,6 +39,5 @@ def describe_maps(source: str, maps: Maps, out: Path, args: Namespace) -> str:
 
 def _top(explanation: Explanation) -> str:
     names, (values,) = explanation.feature_names or [], explanation.values
-    side = 1 if explanation.direction is None else int(explanation.direction)
-    top = (side * values).argsort(descending=True, stable=True)[:N_SHOWN].tolist()
+    top = (side_of(explanation) * values).argsort(descending=True, stable=True)[:N_SHOWN].tolist()
     return "; ".join(f"{names[i]} ({values[i]:+.2f})" for i in top)

@@ -66,6 +66,12 @@ def test_one_question_gives_the_functions_values(answer, model, capsys):
     assert "3 source(s)" in capsys.readouterr().out
 
 
+def test_the_models_own_answer_says_how_it_was_written(answer, capsys):
+    assert answer("why?", "--sources", "notes", "--max-new-tokens", "2") == 0
+    decoding = read("out/explanation.json")["decoding"]
+    assert decoding.startswith("greedy") and decoding in capsys.readouterr().out
+
+
 def test_each_sentence_has_its_direction_and_backups(answer):
     flags = ["--direction", "down", "--backups", "--estimator", "exact"]
     assert answer("why?", "--sources", "notes", "--answer", "ok. so.", *flags) == 0

@@ -63,6 +63,22 @@ def test_weights_for_many_channels_take_arrays(tmp_path, capsys):
     assert "takes 11 channels" in capsys.readouterr().err
 
 
+def test_a_scan_of_unknown_scale_or_many_pages_is_refused_and_its_array_is_taken(capsys):
+    save_model(channels=1)
+    levels = np.arange(32 * 32).reshape(32, 32)
+    Image.fromarray(levels.astype(np.int32) % 256).save("wide.tif")
+    Image.fromarray(levels.astype(np.uint16)).save("ten_bits.png")
+    Image.new("L", (32, 32)).save(
+        "stack.tif", save_all=True, append_images=[Image.new("L", (32, 32))]
+    )
+    for name, cause in ("wide.tif", "0 to 255"), ("ten_bits.png", "1023"), ("stack.tif", "2 pages"):
+        assert run(name) == 2
+        message = capsys.readouterr().err
+        assert cause in message and ".npy" in message
+    np.save("scan.npy", levels / 1023)
+    assert run("scan.npy --maps api") == 0
+
+
 def test_one_logit_takes_two_names(tmp_path):
     save_model(outputs=1)
     (tmp_path / "labels").write_text("healthy\nill\n")

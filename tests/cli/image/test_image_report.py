@@ -117,9 +117,17 @@ def test_maps_are_ranked_by_their_share_outside_the_cropped_mask(capsys):
     assert f"Class map{rows[0]['outside_mask']['class']:.0%} outside" in Page().text
 
 
+def test_a_map_of_what_pushes_the_output_down_is_ranked_by_that_credit():
+    draw("in/a.png", "red", (0, 0), (0, 1), (0, 2), (2, 2))
+    draw("masks/a.png", "white", (0, 0))
+    assert run("--masks masks --target green --against red") == 0
+    assert report()["a.png"]["outside_mask"]["api"] == pytest.approx(3 / 4, abs=0.03)
+    assert "pushes the output down" in Page().text
+
+
 def test_the_page_stands_alone_and_users_text_stays_text():
     name = "<img src=x onerror=f()> &amp; 'é'.png"
-    draw(f"in/{name}", "blue", (0, 2))
+    draw(f"in/{name}", (9, 0, 255), (0, 2))
     Path("in/<script>.png").write_text("damaged")
     assert run("--target red", "class") == 1
     page = Page()
@@ -127,7 +135,7 @@ def test_the_page_stands_alone_and_users_text_stays_text():
     assert not {"script", "link"} & {tag for tag, _ in page.tags}
     (source,) = page.all("img", "src")
     strip = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/webp;base64,"))))
-    assert np.array(strip)[20, 120].tolist() == pytest.approx([0, 0, 255], abs=10)
+    assert np.array(strip)[20, 120].tolist() == pytest.approx([9, 0, 255], abs=10)
 
 
 def test_a_result_that_lost_its_class_map_is_done_again(capsys):
