@@ -66,12 +66,8 @@ def _run(game: Game, cached: CachedGame, settings: Settings, plan: Plan, seed: i
     try:
         (estimator, found), note = take(plan.values), plan.note
     except Unfit as unfit:
-        left = settings.max_evaluations - cached.evaluations - plan.checks
-        if not (step := plan.fallback and plan.fallback.within(game, left)):
-            raise ValueError(
-                f"No model could be fitted, since {unfit}, and max_evaluations leaves too "
-                "little for a walk. Raise it, or pass estimator='difference'."
-            ) from None
+        if (step := plan.fallback) is None:
+            raise
         cached.expect_more(step.evaluations)
         (estimator, found), note = take(step), f"Walks ran in place of a fit, since {unfit}."
     parts = dict(found.parts)

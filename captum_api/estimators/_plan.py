@@ -13,7 +13,7 @@ from ._estimator import Estimator
 from ._exact import Exact, ExactByClasses
 from ._flips import Flips
 from ._settings import Settings
-from .fitted import Draws, Posterior, Surrogate
+from .fitted import PosteriorInteractions, PosteriorShapley, Surrogate
 from .search import after_screen, screen_evaluations
 from .walks import Difference, Gradient
 
@@ -22,7 +22,7 @@ Kind = type[Estimator]
 # Of those that suit equally, the earlier runs.
 ESTIMATORS: list[Kind] = [
     *(ExactByClasses, Exact),
-    *(Draws, Posterior, Surrogate),
+    *(PosteriorInteractions, PosteriorShapley, Surrogate),
     *(Difference, Flips, Gradient),
 ]
 _OPEN = ("auto", "best")
@@ -46,14 +46,6 @@ class Step:
     def walks(self) -> int:
         return self.settings.n_samples or 0
 
-    def within(self, game: Game, evaluations: int) -> "Step | None":
-        """With as many of its walks as that many evaluations buy, or None if they buy none."""
-        estimator = self.kind(game, self.settings)
-        once = estimator.evaluations(0, noisy=game.noisy)
-        per_walk = max(estimator.evaluations(1, noisy=game.noisy) - once, 1)
-        walks = min(self.walks, (evaluations - once) // per_walk)
-        return _step(self.kind, game, self.settings, walks, game.noisy) if walks > 0 else None
-
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -65,7 +57,7 @@ class Plan:
         places: How many it keeps even if the output needs fewer.
         checks: The evaluations that the screen or the searches are sure to get.
         values: What gives the values.
-        fallback: What runs in its place, on the rest of the budget, if a fit fails its check.
+        fallback: What runs in its place, within the same budget, if a fit's pilot fails.
         shapley: What adds Shapley values after coarse walks, which give none.
         note: Why another estimator runs than the one that was named.
     """
@@ -96,12 +88,13 @@ class Plan:
 
 
 def eligible(settings: Settings) -> list[Kind]:
-    """The estimators that can follow the options. It refuses a named one that cannot."""
+    """The estimators that can follow the options. A named fit that cannot gives way to another."""
     names = dict.fromkeys(kind.name for kind in ESTIMATORS)
     check_choice("estimator", settings.estimator, (*_OPEN, *names))
     kinds = [kind for kind in ESTIMATORS if settings.estimator in (kind.name, *_OPEN)]
-    if able := [kind for kind in kinds if not kind.refusal(settings)]:
-        return able
+    for group in (kinds, [kind for kind in ESTIMATORS if kind.fit and kinds[0].fit]):
+        if able := [kind for kind in group if not kind.refusal(settings)]:
+            return able
     raise ValueError(kinds[-1].refusal(settings))
 
 
@@ -179,7 +172,12 @@ def _unscreened(game: Game, settings: Settings, is_probed: bool) -> Plan:
     if not noisy and _price(table) <= cheap and _is_affordable(game, table):
         return Plan(values=table)
     if sampled.kind.fit:
-        return Plan(values=sampled, fallback=walks)
+        # As many walks as the fit had cost no more than it, since its pilot lies on them.
+        if _price(sampled) + _price(walks) > settings.max_evaluations:
+            walks = _step(Difference, game, settings, sampled.walks, noisy)
+        why = f"{sampled.kind.name} ran, since {settings.estimator} gives only Shapley values."
+        is_named = is_open or sampled.kind.name == settings.estimator
+        return Plan(values=sampled, fallback=walks, note=None if is_named else why)
     why = None if is_open else f"Walks ran, since {obstacle(fits[0])}."
     return Plan(values=sampled, note=why)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ._errors import allow_for_unseen_step
 from ._estimator import Estimate, Estimator, Parts
 from .runtime import CachedGame
 
@@ -32,26 +33,38 @@ class Sampler(Estimator):
         self.sums[name] = self.sums[name].hypot(error) if name in self.sums else error
 
     def freedom(self, walks: int) -> float:
-        """That of the error. Walks come in pairs, and a pair is one observation."""
-        return max(walks // 2 - 1, 0)
+        """That of the error. A pair of walks is one observation, and a single pair tells nothing.
+
+        A feature's own m pairs give m − 1. What it borrows from the others counts for two more.
+        """
+        return walks // 2 + 1 if walks >= 4 else 0
+
+    def round_sizes(self) -> Iterator[int]:
+        """Rounds of one size; the last takes in a remainder too small to show its own error."""
+        left, size = self.walks, _STOPPING_ROUND if self.settings.tolerance else self.largest_round
+        while left >= size + 4:
+            yield size
+            left -= size
+        yield left
 
     def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
         self.cached, self.generator = cached, generator
         self.sums: Parts = {}
         tolerance, most = self.settings.tolerance, self.walks
         walks, share = 0, math.nan
-        for size in _round_sizes(most, _STOPPING_ROUND if tolerance else self.largest_round):
+        for size in self.round_sizes():
             self.add_error("std_error", self.run_round(size))
             walks += size
+            means = {name: total / walks for name, total in self.sums.items()}
+            means = allow_for_unseen_step(means, self.game, self.evaluations(walks))
             if tolerance:
-                share = error_share(self.sums["std_error"], self.sums["values"], self.game.shape[0])
+                share = error_share(means["std_error"], means["values"], self.game.shape[0])
                 if share <= tolerance and walks >= _LEAST_WALKS:
                     break
                 expected = _expected_walks(walks, share / tolerance, most)
                 cached.expect(self.evaluations(expected, noisy=self.game.noisy))
         if tolerance and not share <= tolerance:
             warn_of_missed_tolerance(tolerance, walks, share)
-        means = {name: total / walks for name, total in self.sums.items()}
         return Estimate(means, walks, self.freedom(walks))
 
 
@@ -66,14 +79,6 @@ def warn_of_missed_tolerance(tolerance: float, walks: int, share: float) -> None
 def unit_of(values: Tensor) -> Tensor:
     """Each game's largest size, (G,). In that unit, squares neither underflow nor overflow."""
     return values.flatten(0, -2).abs().amax(0).clamp(min=torch.finfo(values.dtype).tiny)
-
-
-def _round_sizes(left: int, size: int) -> Iterator[int]:
-    """Rounds of one size; the last takes in a remainder too small to show its own error."""
-    while left >= size + 4:
-        yield size
-        left -= size
-    yield left
 
 
 def error_share(errors: Tensor, values: Tensor, n_examples: int) -> float:

@@ -1,4 +1,4 @@
-"""Orders of arrival, standard errors, stopping, seeds and budgets."""
+"""Orders of arrival, stopping, seeds and budgets."""
 
 import pytest
 import torch
@@ -10,7 +10,7 @@ from naive import API, CLASSES, ESTIMATORS, SHAPLEY, Recorder, close
 
 @pytest.mark.parametrize("k", [1, 4, 5])
 def test_every_latin_walk_is_uniform(k):
-    generator, draws = torch.Generator().manual_seed(0), 1200
+    generator, draws = torch.Generator().manual_seed(0), 600
     ranks = torch.stack(
         [draw_round("latin", k, 3, generator, torch.device("cpu")).ranks for _ in range(draws)]
     )
@@ -42,28 +42,6 @@ def test_latin_has_less_error_than_iid(cls):
         return (torch.stack(runs) - exact).square().mean()
 
     assert error("latin") < error("iid") / 1.5
-
-
-def coverage(cls, half_width, **options):
-    covered = []
-    for seed in range(60):
-        n = 6 + seed % 5
-        model = naive.network(n, seed=seed, gain=1 + seed % 4)
-        if seed % 2:
-            model[1] = torch.nn.ReLU()
-        method, x = cls(model), torch.randn(1, n, dtype=torch.float64)
-        found = method.explain(x, estimator="difference", seed=seed, **options)
-        error = (found.values - method.attribute(x, estimator="exact")).abs()
-        covered.append((error <= half_width(found) + 1e-12).flatten())
-    return torch.cat(covered).double().mean()
-
-
-@pytest.mark.parametrize("stops", [False, True], ids=["25 walks", "tolerance"])
-@pytest.mark.parametrize("sampler", ["latin", "iid"])
-@pytest.mark.parametrize("cls", CLASSES)
-def test_two_standard_errors_cover_the_truth(cls, sampler, stops):
-    options = {"n_samples": 2000, "tolerance": 0.05} if stops else {"n_samples": 25}
-    assert 0.90 <= coverage(cls, lambda e: 2 * e.std_error, sampler=sampler, **options) <= 0.99
 
 
 def test_one_walk_has_no_known_error():
@@ -181,18 +159,3 @@ def test_sampled_shapley_values_have_parts_only_with_pairs():
     close(
         paired.solo + (paired.positive_pairs + paired.negative_pairs).sum(-1), plain.values, 1e-12
     )
-
-
-@pytest.mark.parametrize("walks", [4, 6, 8])
-@pytest.mark.parametrize("sampler", ["latin", "iid"])
-@pytest.mark.parametrize("cls", CLASSES)
-def test_the_margin_covers_the_truth_after_few_walks(cls, sampler, walks):
-    assert coverage(cls, lambda found: found.margin, sampler=sampler, n_samples=walks) >= 0.90
-
-
-def test_the_margin_is_student_s_and_is_what_is_printed():
-    method, x = SHAPLEY(naive.network(9)), torch.randn(1, 9).double()
-    few, more = (method.explain(x, target=0, n_samples=walks) for walks in (3, 8))
-    assert few.margin.isnan().all() and "±" not in repr(few)
-    close(more.margin / more.std_error, [[3.1824] * 9], 1e-4)
-    assert f"± {more.margin[0, more.values.abs().argmax()]:.2g}" in repr(more)

@@ -6,28 +6,18 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from ._kernels import odd_kernel, shapley_covariances
+from ._kernels import fixed_kernel
 
-# The first pairs for Shapley values are each the best of a pool, under a typical kernel.
+# The first pairs for Shapley values are each the best of a pool, under a typical kernel. Choosing
+# more would take longer than the fit.
 _MOST_CHOSEN, _POOL, _TYPICAL_RATE, _TYPICAL_LINEAR = 384, 4, 3.0, 3.0
-
-
-def ladder(n: int, generator: torch.Generator) -> Tensor:
-    """2n coalitions along one walk, and the n singletons.
-
-    Row t holds the first t features, and row n + t the same with the next one in place of the
-    last. So rows t − 1, t, n + t and t + 1 give an interaction.
-    """
-    ranks, steps = torch.randperm(n, generator=generator), torch.arange(n + 1)[:, None]
-    skipping = (ranks < steps[1:-1] - 1) | (ranks == steps[1:-1])
-    return torch.cat([ranks < steps, skipping, torch.eye(n, dtype=torch.bool)])
 
 
 def for_interactions(start: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Distinct coalitions that begin with `start`. Small ones weigh more, as they do in API."""
     n = start.shape[1]
     layers = [(n, size, n + 1.0 - size) for size in range(n + 1)]
-    return _distinct(torch.cat([start, _by_size(layers, n, count, generator)]))[:count]
+    return distinct(torch.cat([start, _by_size(layers, n, count, generator)]))[:count]
 
 
 def for_shapley(n: int, count: int, generator: torch.Generator) -> Tensor:
@@ -39,16 +29,12 @@ def for_shapley(n: int, count: int, generator: torch.Generator) -> Tensor:
     drawn = _by_size(layers, n, max(count, _POOL * chosen), generator)
     drawn = torch.cat([drawn.new_ones(1, n), drawn])
     best = _most_telling(drawn[: _POOL * chosen], chosen)
-    return _distinct(torch.cat([drawn[best], drawn]))[:count]
+    return distinct(torch.cat([drawn[best], drawn]))[:count]
 
 
 def _most_telling(pool: Tensor, count: int) -> list[int]:
     """The first row, then each time the one that lowers the Shapley values' variance most."""
-    n, x = pool.shape[1], pool.double() - 0.5
-    rates = torch.full((n,), _TYPICAL_RATE / n, dtype=torch.float64)
-    slope = 2 * _TYPICAL_LINEAR / n
-    kernel = (odd_kernel(x, rates) + 2 * slope * x @ x.T).numpy()
-    told = (shapley_covariances(x, rates)[0] + slope * x).numpy()
+    kernel, told = (part.numpy() for part in fixed_kernel(pool, _TYPICAL_RATE, _TYPICAL_LINEAR))
     variances, factor, chosen = kernel.diagonal().copy(), kernel[:count] * 0, [0]
     for step in range(len(factor) - 1):
         row = chosen[-1]
@@ -89,10 +75,10 @@ def _of_size(features: int, size: int, count: int, n: int, generator: torch.Gene
         keys = torch.rand(draws, features, generator=generator, dtype=torch.float64)
         members = keys.argsort(1)[:, :size]
     rows = torch.zeros(len(members), n, dtype=torch.bool).scatter_(1, members, True)
-    return _distinct(rows)[:count]
+    return distinct(rows)[:count]
 
 
-def _distinct(coalitions: Tensor) -> Tensor:
+def distinct(coalitions: Tensor) -> Tensor:
     """Without repeats, in the same order."""
     first: dict[bytes, int] = {}
     for index, row in enumerate(coalitions.numpy()):

@@ -1,5 +1,7 @@
 """Kernels on coalitions x of entries ±½, and the Shapley values of games drawn from them."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -7,16 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# A random function is a sum of this many cosines, which misses its covariance by 1 / √512, or 4%.
 _WAVES = 512
 
 
 @dataclass(frozen=True)
-class Bell:
-    """k(x, y) = variance · exp(tilt · (x + y) − |(x − y) axes|²)."""
+class GaussianKernel:
+    """k(x, y) = variance · exp(tilt · mean(x + y) − |(x − y) axes|²)."""
 
-    variance: Tensor
+    variance: float
     axes: Tensor
-    tilt: Tensor
+    tilt: Tensor | float = 0
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         (u, left), (v, right) = self._place(x), self._place(y)
@@ -25,34 +28,23 @@ class Bell:
 
     def _place(self, x: Tensor) -> tuple[Tensor, Tensor]:
         u = x @ self.axes
-        return u, (self.variance.log() / 2 + x @ self.tilt - u.square().sum(1))[:, None]
+        return u, self._log_height(x) - u.square().sum(1, keepdim=True)
 
-    def draw(self, count: int, generator: torch.Generator) -> "Waves":
-        """Random functions with this covariance."""
-        single = {"generator": generator, "dtype": torch.float32}
-        directions = torch.randn(self.axes.shape[1], _WAVES, **single)  # type: ignore[call-overload]
-        return Waves(
-            2**0.5 * self.axes.float() @ directions,
-            2 * torch.pi * torch.rand(_WAVES, generator=generator, dtype=torch.float32),
-            torch.randn(_WAVES, count, generator=generator, dtype=torch.float32),
-            (2 * self.variance / _WAVES).sqrt(),
-            self.tilt,
-        )
+    def _log_height(self, x: Tensor) -> Tensor:
+        return math.log(self.variance) / 2 + self.tilt * x.mean(1, keepdim=True)
 
+    def draw(self, count: int, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
+        """Random functions with this covariance: (K, n) to (K, count)."""
+        rows = self.axes.shape[1]
+        normal = torch.randn(rows + count, _WAVES, generator=generator, dtype=torch.float32)
+        frequencies, heights = 2**0.5 * self.axes.float() @ normal[:rows], normal[rows:].T
+        phases = 2 * torch.pi * torch.rand(_WAVES, generator=generator, dtype=torch.float32)
 
-@dataclass(frozen=True)
-class Waves:
-    """Sums of random cosines, one for each column of `heights`."""
+        def functions(x: Tensor) -> Tensor:
+            sums = torch.addmm(phases, x.float(), frequencies).cos_() @ heights
+            return (2 / _WAVES) ** 0.5 * self._log_height(x).exp() * sums
 
-    frequencies: Tensor
-    phases: Tensor
-    heights: Tensor
-    scale: Tensor
-    tilt: Tensor
-
-    def __call__(self, x: Tensor) -> Tensor:
-        sums = torch.addmm(self.phases, x.float(), self.frequencies).cos_() @ self.heights
-        return self.scale * (x @ self.tilt).exp()[:, None] * sums
+        return functions
 
 
 def odd_kernel(x: Tensor, rates: Tensor) -> Tensor:
@@ -75,6 +67,13 @@ def shapley_covariances(x: Tensor, rates: Tensor) -> tuple[Tensor, Tensor]:
     inside, outside = products @ (flips / present).T, products @ (flips / absent).T
     variances = (flips / present) @ (present.prod(0) * weights * -t.abs().log())
     return torch.where(x > 0, inside, -outside), variances
+
+
+def fixed_kernel(coalitions: Tensor, rate: float, linear: float) -> tuple[Tensor, Tensor]:
+    """The odd kernel with one rate for all, plus a linear one, and its `shapley_covariances`."""
+    n, x = coalitions.shape[1], coalitions.double() - 0.5
+    rates, slope = x.new_full((n,), rate / n), 2 * linear / n
+    return odd_kernel(x, rates) + 2 * slope * x @ x.T, shapley_covariances(x, rates)[0] + slope * x
 
 
 @cache

@@ -13,7 +13,6 @@ unbiased however poor the fit. It adds up because each a(S) sums to 0 and f keep
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,12 +20,14 @@ from ...game import Game
 from .._sampling import Sampler, unit_of
 from .._settings import Settings
 from ..walks import Difference
-from ._fitted import LARGEST_FIT, fit_obstacle
+from ._kernels import fixed_kernel
+from ._process_estimator import LARGEST_FIT, fit_obstacle
 
 # The largest fit must have several coalitions for each feature.
-MOST_FEATURES = 512
-# The kernel is exp(−_DECAY · share of features that differ) plus _LINEAR times a linear one.
-_DECAY, _LINEAR = 6.0, 1000.0
+_MOST_FEATURES = 512
+# The kernel's linear part is so large that an additive game is fitted almost exactly.
+_RATE, _LINEAR = 6.0, 1000.0
+# Below 1, so that a finite number of draws reaches it.
 _HIGHEST_PROBABILITY = 0.999
 
 
@@ -50,21 +51,19 @@ class Surrogate(Sampler):
 
     @classmethod
     def refusal(cls, settings: Settings) -> str | None:
-        return "It shows no pairs." if settings.needs_interactions else super().refusal(settings)
+        return super().refusal(settings) or (
+            "It shows no pairs." if settings.needs_interactions else None
+        )
 
     def obstacle(self) -> str | None:
-        return fit_obstacle(self, self.walks, MOST_FEATURES)
+        return fit_obstacle(self, self.walks, _MOST_FEATURES)
 
     def cost(self) -> tuple[int, int]:
         return Difference(self.game, self.settings).cost()
 
-    def freedom(self, walks: int) -> float:
-        return self.evaluations(walks) // 2
-
     def run_round(self, walks: int) -> Tensor:
         """The round's estimate counts once for each walk."""
-        cached = self.cached
-        design = draw_design(cached.n, walks * (cached.n - 1) / 2, self.generator)
+        cached, design = self.cached, self._draw_within_budget(walks)
         coalitions = torch.cat([design.coalitions.new_ones(1, cached.n), design.coalitions])
         both = torch.cat([coalitions, ~coalitions]).to(cached.device)
         values, complements = cached.values(len(both), lambda rows: both[rows]).chunk(2)
@@ -75,6 +74,14 @@ class Surrogate(Sampler):
         for name, result in {"values": shapley, "shapley": shapley, **ends}.items():
             self.add(name, walks * result)
         return walks * variance.sqrt().to(values) * scale
+
+    def _draw_within_budget(self, walks: int) -> Design:
+        """The number of pairs is random. Near the cap it is lowered, so that few draws pass it."""
+        n, room = self.cached.n, self.settings.max_evaluations * walks / self.walks / 2 - 1
+        pairs = min(walks * (n - 1) / 2, max(room - 2 * math.sqrt(room), room / 2))
+        while len((design := draw_design(n, pairs, self.generator)).coalitions) > room:
+            pass
+        return design
 
 
 def draw_design(n: int, pairs: float, generator: torch.Generator) -> Design:
@@ -100,26 +107,10 @@ def draw_design(n: int, pairs: float, generator: torch.Generator) -> Design:
 
 def solve(design: Design, coalitions: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """The estimate and its variance, (n, G), from y (1 + m, G) on all features and the design."""
-    n, signs = coalitions.shape[1], 2 * coalitions.double() - 1
-    similarity = signs @ signs.T / n
-    kernel = 2 * math.exp(-_DECAY / 2) * torch.sinh(_DECAY / 2 * similarity) + _LINEAR * similarity
+    kernel, told = fixed_kernel(coalitions, _RATE, _LINEAR)
     precision = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
     coefficients = precision @ y
     left_out = (coefficients / precision.diagonal()[:, None])[1:]
-    kernel_values = (
-        _decay_shapley(coalitions) - _decay_shapley(~coalitions) + 2 * _LINEAR * signs / n
-    )
     missed = (1 - design.probabilities)[:, None]
-    estimate = kernel_values.T @ coefficients / 2 + design.weights.T @ (missed * left_out)
+    estimate = told.T @ coefficients + design.weights.T @ (missed * left_out)
     return estimate, design.weights.square().T @ (missed * left_out.square())
-
-
-def _decay_shapley(coalitions: Tensor) -> Tensor:
-    """The Shapley values of T ↦ ρ^|T Δ S| for each row S, by Owen's integral over the diagonal."""
-    n = coalitions.shape[1]
-    nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(24))
-    t, rho, size = (nodes + 1) / 2, math.exp(-_DECAY / n), coalitions.sum(1, keepdim=True)
-    inside, outside = rho + t * (1 - rho), 1 - t * (1 - rho)
-    product = inside**size * outside ** (n - size) * weights / 2 * (1 - rho)
-    gain, loss = (product / inside).sum(1, keepdim=True), (product / outside).sum(1, keepdim=True)
-    return torch.where(coalitions, gain, -loss)

@@ -6,6 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._errors import variance_of_rare_steps
+
+# Pairs agree if their sums spread by less than this share of the single walks' spread. Reversing a
+# walk through a smooth game seldom cancels that much.
+_AGREEMENT = 0.1
+
 
 @dataclass(frozen=True)
 class Round:
@@ -23,15 +29,21 @@ class Round:
     def variance_of_sum(self, results: Tensor) -> Tensor:
         """The variance of the sum of the walks' results (k, n, G). One walk gives NaN."""
         k = len(results)
-        per_walk = results.var(0) if k > 1 else torch.full_like(results[0], torch.nan)
+        if k == 1:
+            return torch.full_like(results[0], torch.nan)
+        deviations = results - results.mean(0)
+        per_walk = deviations.square().sum(0) / (k - 1)
         if self.pairs_by_stratum is None or k < 4:
-            return k * per_walk
+            return k * per_walk + variance_of_rare_steps(results)
         # Pairs from neighbouring strata differ by little but their noise.
         m = k // 2
         sums = results[0 : 2 * m : 2] + results[1 : 2 * m : 2]
         neighbours = sums.gather(0, self.pairs_by_stratum[..., None].expand_as(sums))
         per_pair = neighbours.diff(dim=0).square().mean(0) / 2
-        return m * per_pair + (k % 2) * per_walk
+        # Pairs may agree by chance, as under an AND. One walk could then have gone another way.
+        agree = per_pair <= _AGREEMENT**2 * per_walk
+        own = (m * per_pair).maximum(agree * deviations.abs().amax(0).square())
+        return own + (k % 2) * per_walk + variance_of_rare_steps(sums)
 
 
 def draw_round(

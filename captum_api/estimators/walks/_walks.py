@@ -45,6 +45,11 @@ class Walks(Sampler):
         n, features = self.cached.n, self.cached.arange(self.cached.n)
         return self.cached.values(count, lambda r: (r[:, None] == features) | (r[:, None] == n))
 
+    def first_ranks(self, generator: torch.Generator) -> Tensor:
+        """Those of the first round that `run` would draw from this generator, on the CPU."""
+        size, n = next(self.round_sizes()), self.game.n_features
+        return draw_round(self.settings.sampler, size, n, generator, torch.device("cpu")).ranks
+
     def run_round(self, walks: int) -> Tensor:
         cached, settings = self.cached, self.settings
         drawn = draw_round(settings.sampler, walks, cached.n, self.generator, cached.device)

@@ -128,7 +128,6 @@ def test_words_are_coloured_and_cannot_steer_the_terminal(run, monkeypatch):
         (["good " * 80], "--truncate"),
         (["good", "--target", "happy"], "Positive"),
         (["good", "--top", "20"], "0.2"),
-        (["good", "--estimator", "posterior"], "For API or pairs"),
         (["--file", "missing.txt"], "missing.txt"),
         (["good", "--model", "/no/such/folder"], "cannot be loaded"),
     ],
