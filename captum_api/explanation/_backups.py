@@ -41,8 +41,11 @@ def backup_sentences(backups: list[Backup], alone: list[float], names: list[str]
 
     def sentence(one: Backup) -> str:
         them = "it" if len(one.cover) == 1 else "them"
+        cover = [names[i] for i in one.cover]
+        if len(cover) > _PRINTED:
+            cover[_PRINTED - 2 :] = [f"{len(cover) - _PRINTED + 2} others"]
         return (
-            f"{names[one.feature]} backs up {' and '.join(names[i] for i in one.cover)}: it is "
+            f"{names[one.feature]} backs up {' and '.join(cover)}: it is "
             f"worth {alone[one.feature]:.2g} beside {them}, and {one.loss:.2g} without {them}"
         )
 

@@ -10,7 +10,8 @@ from ..estimators import Preferences, estimate
 from ..explanation import Explanation
 from ._game import FunctionGame
 
-_PREFERENCES = Preferences(fit="own", evaluations=2000, walks=(2, 24))
+# A fit takes seconds that no executor shares, so it runs only under estimator="best".
+_PREFERENCES = Preferences(exact=2**11, evaluations=2000, walks=(2, 24))
 _LONGEST_NAME = 60
 
 
@@ -26,7 +27,8 @@ def explain_game(
     """Explain any function of a set: a model retrained on some columns, or an agent with tools.
 
     No coalition is evaluated twice. Unless ``n_samples`` or ``tolerance`` is given, the values take
-    up to about 2,000 calls of ``value``.
+    about 2,000 calls of ``value``, and more only for hundreds of players. If calls are dear, pass
+    ``estimator="best"``, which spends seconds on a fit and often has far less error.
 
     Args:
         value: Takes a list of the players that are present, in their own order, and returns a

@@ -22,8 +22,6 @@ NEEDED, BACKED_UP, AGAINST, UNUSED = "needed", "backed up", "against", "unused"
 _CLEAR, _SUPPORTS = 0.25, 0.5
 # Where no source changes the probability by this factor, none has a role.
 _LEAST_FACTOR = 1.1
-# The most prompts, for each source and output, of the search for copies on one side.
-_PROMPTS = 3
 
 
 def estimate_with_roles(
@@ -38,57 +36,68 @@ def estimate_with_roles(
 
 
 def _with_roles(answer: Answer, enough: float, e: Explanation, inquiry: Inquiry) -> Explanation:
+    """`enough` is the share of the change that makes a set sufficient."""
     alone, solo, change = inquiry.leave_one_out, inquiry.solo, inquiry.change
     seen = torch.maximum(alone.abs(), solo.abs()).amax(0)
+    is_log = answer.scale == "log"
+    least = math.log(_LEAST_FACTOR) if is_log else inquiry.empty * (_LEAST_FACTOR - 1)
     # Where the sources nearly cancel, the change is no measure of them.
-    whole = change.abs().maximum(_CLEAR * seen)
-    least = (
-        math.log(_LEAST_FACTOR) if answer.scale == "log" else inquiry.empty * (_LEAST_FACTOR - 1)
+    whole = change.abs().maximum(_CLEAR * seen).where(change.abs().maximum(seen) > least, 0)
+    has_sets = change.abs() > least
+    suffices, breaks = (
+        has_sets & (solo / change >= enough),
+        has_sets & (alone / change > 1 - enough),
     )
-    whole = whole.where(seen.maximum(whole) > least, 0)
-    likely = seen.maximum(inquiry.guides.abs().amax((0, 1))) / whole
-    # A table lists every cover. A search needs to find only those that may decide a role.
-    likely = likely.clamp(max=1) * (1 / 2 if inquiry.table is None else 1e-3)
-    most = _PROMPTS * inquiry.n
-    covers_for = find_covers(inquiry, whole, _SUPPORTS * likely, most)
-    covers_against = find_covers(inquiry, -whole, _CLEAR * likely, most)
-
     roles, copies = [], []
-    for output, (own, opposed) in enumerate(zip(covers_for, covers_against, strict=True)):
-        listed = entry_at(e.backups, (0, output)[: e.output.ndim]) if e.backups else []
-        own, opposed = own + listed, opposed + listed
-        reach = _reach(alone[:, output], own, 1), _reach(alone[:, output], opposed, -1)
-        m = min(float(reach[int(change[output] < 0)].max()), float(whole[output]))
-        m = max(m, _CLEAR * min(float(seen[output]), float(whole[output])))
-        # What is a sufficient or a necessary set by itself is never unused.
-        decides = (solo[:, output] / change[output] >= enough) | (
-            alone[:, output] / change[output] > 1 - enough
-        )
-        decides = decides * (change[output].sign() * (change[output].abs() >= m))
-        by_source = zip(*(p.tolist() for p in (alone[:, output], *reach, decides)), strict=True)
-        roles.append([_role(m, *source) for source in by_source])
-        copies.append(_copies(roles[-1], [one for one in own if one.loss >= _SUPPORTS * m]))
+    for output, covers in enumerate(_covers(e, inquiry, whole, seen)):
+        own = alone[:, output]
+        reach, against = (_reach(own, covers, side) for side in (1, -1))
+        largest = max(max(against if change[output] < 0 else reach), _CLEAR * float(seen[output]))
+        m = min(largest, float(whole[output]))
+        found = [_role(m, *source) for source in zip(own.tolist(), reach, against, strict=True)]
+        # A source that is a necessary or a sufficient set by itself has a role on that side.
+        for i in (breaks | suffices)[:, output].nonzero()[:, 0].tolist():
+            if change[output] < 0:
+                found[i] = AGAINST
+            elif found[i] in (UNUSED, AGAINST):
+                found[i] = NEEDED if breaks[i, output] else BACKED_UP
+        roles.append(found)
+        copies.append(_copies(found, [one for one in covers if one.loss >= _SUPPORTS * m]))
     return replace(e, subject=replace(answer, roles=roles, copies=copies))
 
 
-def _reach(alone: Tensor, covers: list[Backup], side: int) -> Tensor:
-    reach = side * alone
+def _covers(e: Explanation, inquiry: Inquiry, whole: Tensor, seen: Tensor) -> list[list[Backup]]:
+    """For each output, the covers of sources for the answer and against it."""
+    units = whole[:, None] * torch.tensor([1, -1])
+    # Only a loss that is clear beside m can decide a role. A search goes by a guess at m, and the
+    # table lists all down to the least that m can be.
+    if inquiry.table is None:
+        m = seen.maximum(inquiry.guides.abs().amax((0, 1))).minimum(whole)
+    else:
+        m = _CLEAR * seen.maximum(whole / inquiry.n)
+    shares = _CLEAR * m[:, None] / units.abs()
+    # It adds a third to the values' prompts, or 2.5 for each source where those were few.
+    found = find_covers(inquiry, units, shares, max(e.run.n_evaluations // 3, 5 * inquiry.n // 2))
+    for output, covers in enumerate(found if e.backups else []):
+        covers += entry_at(e.backups, (0, output)[: e.output.ndim])
+    return found
+
+
+def _reach(alone: Tensor, covers: list[Backup], side: int) -> list[float]:
+    reach = (side * alone).tolist()
     for one in covers:
-        reach[one.feature] = max(float(reach[one.feature]), side * one.loss)
+        reach[one.feature] = max(reach[one.feature], side * one.loss)
     return reach
 
 
-def _role(m: float, alone: float, reach: float, reach_against: float, decides: float) -> str:
-    """`decides` is the side of the change, if the source alone makes or breaks that; else 0."""
+def _role(m: float, alone: float, reach: float, against: float) -> str:
     if not m:
         return UNUSED
     if alone >= max(_CLEAR * m, reach / 2):
         return NEEDED
     if reach >= _SUPPORTS * m:
         return BACKED_UP
-    if decides > 0:
-        return NEEDED if alone > m / 5 else BACKED_UP
-    return AGAINST if decides < 0 or reach_against >= max(_CLEAR * m, reach) else UNUSED
+    return AGAINST if against >= max(_CLEAR * m, reach) else UNUSED
 
 
 def _copies(roles: list[str], covers: list[Backup]) -> list[list[int]]:

@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import naive
-from captum_api import Explanation
+from captum_api import Explanation, LayerInteractionShapleySampling
+from captum_api.tables import explain_table
+from captum_api.text import explain_parts
 from naive import API, CLASSES, SHAPLEY, Recorder
 
 WALKS = {"estimator": "difference", "n_samples": 2, "seed": 0}
@@ -160,6 +162,28 @@ def test_each_example_and_output_has_its_own(options):
     for example, output in [(0, 0), (0, 1), (1, 0), (1, 1), (2, 1)]:
         assert e.backups[example][output]
         Definition(as_game(model, x[[example]], output), 7).check(e.backups[example][output])
+
+
+def test_a_layer_a_table_and_a_text_have_backups():
+    layer, rows = torch.nn.Identity(), torch.ones(1, 3).numpy()
+    in_layer = LayerInteractionShapleySampling(lambda x: either_and(layer(x)), layer)
+    found = [
+        in_layer.explain(torch.ones(1, 3), backups=True),
+        explain_parts(
+            lambda ts: [("a" in t or "b" in t) * ("c" in t) for t in ts], "a b c", backups=True
+        ),
+        *(
+            explain_table(lambda t: t[:, :2].max(1) * t[:, 2], rows, 0 * rows, backups=True, **own)
+            for own in ({}, {"rule": "shapley", **WALKS})
+        ),
+    ]
+    for e in found:
+        assert e.backup_groups == [[[0, 1]]] and e.leave_one_out.tolist() == [[0, 0, 1]]
+
+
+def test_a_long_cover_is_cut_in_print():
+    e = API(lambda x: x.amax(1)).explain(torch.ones(1, 8), backups=True, estimator="exact")
+    assert "0 backs up 1 and 2 and 3 and 4 others: it is worth 0 beside them" in repr(e)
 
 
 def test_backups_and_evidence_share_their_evaluations():

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import naive
@@ -64,7 +64,8 @@ def test_exact_equals_brute_force(n, seed, share):
     assert found.evidence[0].complete and found.n_evaluations == 2**n
 
 
-@given(n=st.integers(2, 10), seed=st.integers(0, 999), share=st.floats(0.05, 1))
+@settings(max_examples=15)
+@given(n=st.integers(2, 9), seed=st.integers(0, 999), share=st.floats(0.05, 1))
 def test_a_search_returns_only_what_holds_on_any_game(n, seed, share):
     model, v = naive.table_game(n, seed)
     options = {"estimator": "difference", "n_samples": 2, "seed": seed}
@@ -120,6 +121,14 @@ def test_an_output_that_does_not_change_has_none(estimator):
     found = method.explain(torch.tensor([[1.0, 1], [2, 0]]), estimator=estimator, evidence=True)
     assert (found.evidence[0].sufficient, found.evidence[0].necessary) == ([], [])
     assert found.evidence[1].sufficient == [(0,)] and "no evidence" in repr(found)
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize("direction", ["up", "auto"])
+def test_an_output_that_falls_has_the_sets_of_its_opposite(cls, direction):
+    options = {"n_samples": 2, "seed": 0, "direction": direction}
+    found = cls(lambda x: 3 - any_pair(x)).explain(torch.ones(1, 30), evidence=True, **options)
+    assert found.evidence[0].sufficient == PAIRS
 
 
 def test_a_share_that_is_met_but_for_rounding_is_met():

@@ -147,6 +147,13 @@ def test_what_is_lost_counts_even_if_it_cancels():
     assert e.unexplained == 0 and e.screen_loss == 0.5
 
 
+def test_teams_that_cancel_in_the_whole_rest_are_found_in_its_halves():
+    game = Outputs(lambda x: x[:, 0] + 1.0 * (x[:, 1:4].sum(1) > 1) - 1.0 * (x[:, 4:7].sum(1) > 1))
+    assert (
+        sum(kept(screened(game, seed=seed, **ONE_WALK)) == set(range(7)) for seed in range(5)) > 2
+    )
+
+
 def test_an_output_that_falls_is_screened_alike():
     e = screened(Outputs(lambda x: -1.0 * (x[:, 3] & (x[:, 9] | x[:, 20]))), direction="auto")
     assert kept(e) == {3, 9, 20} and e.direction == -1

@@ -10,49 +10,47 @@ from ._cover_search import CoverSearch
 from ._covers import from_table
 from ._inquiry import Inquiry
 
-# Groups of copies take under 10 for each feature. In a game that saturates, nearly every feature
-# has a large cover, and this ends the search. See docs/results/evidence.md.
-_MOST_FOR_EACH_FEATURE = 40
+# The most evaluations for each feature. Groups of copies take under 10. In a game that saturates,
+# nearly every feature has a large cover, and this ends the search. See docs/results/evidence.md.
+_MOST = 40
 
 
 def find_backups(inquiry: Inquiry, share: float) -> list[list[Backup]]:
     """The backups of each game."""
-    shares = torch.full_like(inquiry.change, share)
-    found = find_covers(inquiry, inquiry.change, shares, _MOST_FOR_EACH_FEATURE * inquiry.n)
+    units = inquiry.change[:, None]
+    found = find_covers(inquiry, units, torch.full_like(units, share), _MOST * inquiry.n)
     return list(map(one_for_each_feature, found))
 
 
 def find_covers(inquiry: Inquiry, units: Tensor, shares: Tensor, most: int) -> list[list[Backup]]:
     """All that is checked in each game, in which a feature may have several covers.
 
-    `units` (G,) stands for v(all) − v(∅) in the definition; where it is 0, nothing is sought.
+    Each of a game's `units`, (G, k), stands for v(all) − v(∅) in the definition, and has a share.
+    Nothing is sought for a unit of 0. The searches take `most` evaluations for each output.
     """
     games = units.nonzero()[:, 0].tolist()
+    units, shares = units[units != 0], shares[units != 0]
     if inquiry.table is not None:
-        costs = (inquiry.full[games] - inquiry.table[:, games].flip(0)) / units[games]
-        found = from_table(costs, shares[games])
+        found = from_table((inquiry.full[games] - inquiry.table[:, games].flip(0)) / units, shares)
     else:
         searches = [
             CoverSearch(
                 float(inquiry.full[game]),
-                float(units[game]),
-                float(shares[game]),
-                (inquiry.leave_one_out[:, game] / units[game]).tolist(),
-                (inquiry.guides[..., game].mean(0) / units[game]).tolist(),
-                inquiry.overlaps(game, float(units[game])),
+                unit,
+                share,
+                (inquiry.leave_one_out[:, game] / unit).tolist(),
+                (inquiry.guides[..., game].mean(0) / unit).tolist(),
+                inquiry.overlaps(game, unit),
             )
-            for game in games
+            for game, unit, share in zip(games, units.tolist(), shares.tolist(), strict=True)
         ]
         inquiry.run(zip(games, (search.run() for search in searches), strict=True), most)
         found = [search.found for search in searches]
-    covers = dict(zip(games, found, strict=True))
-    return [
-        [
-            Backup(c.feature, c.members, c.loss * unit, c.cost * unit + 0)
-            for c in covers.get(game, [])
-        ]
-        for game, unit in enumerate(units.tolist())
-    ]
+    backups: list[list[Backup]] = [[] for _ in inquiry.change]
+    for game, unit, covers in zip(games, units.tolist(), found, strict=True):
+        # Adding 0 turns −0 into 0.
+        backups[game] += [Backup(i, C, loss * unit, cost * unit + 0) for i, C, loss, cost in covers]
+    return backups
 
 
 def one_for_each_feature(backups: Iterable[Backup]) -> list[Backup]:

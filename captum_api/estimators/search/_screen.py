@@ -17,16 +17,15 @@ from torch import Tensor
 from ..runtime import CachedGame
 from ._inquiry import bits, members_of, values_of
 
-# A place that is free goes to any feature that would show in a result of two digits.
-_VISIBLE = 0.01
-# What the rest may carry of the output: half of the tenth that a backup must be worth.
+# What the rest may carry of the output, and the strength that earns a free place. It is half of
+# the tenth that a backup must be worth.
 ALMOST_NONE = 0.05
 # The least strength that is sought, which is the least effect that gives a source a role. An
 # output's range is at least this share of the largest, or its noise would count as strong.
 _STRONG = 0.25
-# Two pairs of opposite effect cancel in the whole rest. In a random part of it, each pair is whole
-# with a chance of one half, so that all these checks miss them once in 2^8 times.
-_RANDOM_CHECKS, _IN_A_PART = 8, math.sqrt(1 / 2)
+# Teams of opposite effect cancel in the whole rest, but seldom in a random half of it.
+# benchmarks/evidence/planted.py shows what more of these checks would find.
+RANDOM_CHECKS = 6
 
 
 class Passed(NamedTuple):
@@ -42,7 +41,7 @@ class _OutOfEvaluations(Exception):
 
 def usual_evaluations(n: int, kept: int) -> int:
     """Each feature alone and left out, the random checks, and a halving for each that is kept."""
-    return 3 + 2 * n + 2 * _RANDOM_CHECKS + kept * math.ceil(math.log2(n))
+    return 3 + 2 * n + RANDOM_CHECKS + kept * math.ceil(math.log2(n))
 
 
 class Screen:
@@ -96,11 +95,13 @@ class Screen:
 
     def _search(self) -> None:
         """Seeks strong features, until there are no more or twice as many as can be kept."""
-        checks = _RANDOM_CHECKS
-        while self._n_found < 2 * self._most and checks:
+        checks = RANDOM_CHECKS
+        while self._n_found < 2 * self._most:
             if not self._check_the_witnesses():
-                beside = self._part(self._strong(), 1 / 2)
-                checks -= not self._find(beside, self._part(self._rest(), _IN_A_PART))
+                if not checks:
+                    return
+                half = bits(i for i in members_of(self._rest()) if self._random.getrandbits(1))
+                checks -= not self._find(self._strong() if checks % 2 else 0, half)
 
     def _check_the_witnesses(self) -> bool:
         """Where a feature showed its strength, the rest may hold its team or its copies."""
@@ -159,7 +160,7 @@ class Screen:
             kept.append(found[0])
 
     def _fill(self, kept: list[int]) -> None:
-        rest = [i for i, own in enumerate(self._strength) if own >= _VISIBLE and i not in kept]
+        rest = [i for i, own in enumerate(self._strength) if own >= ALMOST_NONE and i not in kept]
         rest.sort(key=lambda i: -self._strength[i])
         kept += rest[: max(self._places - len(kept), 0)]
 
@@ -168,9 +169,6 @@ class Screen:
 
     def _rest(self) -> int:
         return self._everything ^ self._strong()
-
-    def _part(self, coalition: int, chance: float) -> int:
-        return bits(i for i in members_of(coalition) if self._random.random() < chance)
 
     def _jump(self, beside: int, joining: int) -> float:
         before, after = self._values([beside, beside | joining])
