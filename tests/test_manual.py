@@ -135,6 +135,14 @@ def test_games_tutorial():
     assert "cat" in names["photograph"].target_name
 
 
+def test_columns_tutorial():
+    names = run_tutorial("columns")
+    assert names["shuffled"].max() < 0.03
+    size, with_them, with_all = names["means"]
+    assert size <= 6 and with_them >= with_all - 0.02
+    assert {0, 2, 3} <= set(names["worst"].backup_groups[0][0])
+
+
 def test_moving_tutorial():
     errors = run_tutorial("from_shapley_value_sampling")["errors"]
     assert errors["InteractionShapleySampling"] < errors["ShapleyValueSampling"]
