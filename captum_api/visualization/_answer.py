@@ -60,12 +60,14 @@ def answer_html(explanation: Explanation, *, warnings: Iterable[str] = ()) -> st
         raise ValueError("This explanation holds no answer. Pass a result of explain_answer.")
     outputs = range(len(e.answer_spans))
     hint = "choose a part to see its sources" if len(outputs) > 1 else ""
+    decoding = f" Decoding: {html_text(e.decoding)}." if e.decoding else ""
     body = (
         f'<form>\n<div class="side">\n{_title("Question")}'
         f'<p class="words" dir="auto">{html_text(e.question or "")}</p>\n'
         f"{_title('Answer', hint)}{_choices(e.answer, e.answer_spans)}"
         f'<p class="note">{e.estimator} estimator, {e.n_evaluations:,} evaluations. Values are '
-        f"changes in the {'log ' * (e.scale == 'log')}probability.</p>\n{html_legend()}</div>\n"
+        f"changes in the {'log ' * (e.scale == 'log')}probability.{decoding}</p>\n"
+        f"{html_legend()}</div>\n"
         f'<div class="panels">\n{"".join(_panel(e, output) for output in outputs)}</div>\n</form>\n'
     )
     style = _STYLE + "".join(map(_CHOICE.format, outputs))

@@ -102,17 +102,20 @@ def _draw_groups(
     ax.set_ylim(y[-1] + 0.7, -0.7)
     ax.axvline(0, color="k", lw=0.8)
     covers = ax.secondary_yaxis("right")
-    covers.set_yticks(y, [_cover(backup, names) for backup in members.values()], size="small")
+    sizes = {i: len(group) for group in entry_at(e.backup_groups, index) for i in group}
+    covers.set_yticks(y, [_cover(one, sizes[i], names) for i, one in members.items()], size="small")
     for axes in ax, covers:
         axes.tick_params(axis="y", length=0)
         axes.spines[["top", "left", "right"]].set_visible(False)
 
 
-def _cover(backup: Backup | None, names: list[str]) -> str:
+def _cover(backup: Backup | None, group_size: int, names: list[str]) -> str:
     if backup is None:
         return ""
-    text = "backs up " + " + ".join(names[i] for i in backup.cover)
-    return fitted(text, _COVER_INCHES, 2, size="small")
+    count, text = len(backup.cover), " + ".join(names[i] for i in backup.cover)
+    if count > 2:
+        text = f"the other {count} together" if count == group_size - 1 else f"{count}: {text}"
+    return fitted(f"backs up {text}", _COVER_INCHES, 2, size="small")
 
 
 def _draw_patches(ax: Axes, e: Explanation, groups: list[dict[int, Backup | None]]) -> None:

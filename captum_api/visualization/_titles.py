@@ -45,6 +45,8 @@ def output_name(explanation: Explanation, index: Index) -> str:
     if output:
         return f"{e.target_name}, output {output[0]}" if e.target_name else f"output {output[0]}"
     target = e.target[example] if isinstance(e.target, list) else e.target
+    if e.target_name and e.target_name.isdigit():  # Alone in a title, it would read as a value.
+        return f"target {e.target_name}"
     return e.target_name or ("the output" if target is None else f"output {target}")
 
 

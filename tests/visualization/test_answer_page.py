@@ -83,6 +83,11 @@ def test_without_roles_the_sources_are_ranked():
     assert html.index(TEXTS[0]) < html.index(TEXTS[2]) < html.index(TEXTS[3])
 
 
+def test_the_page_says_how_the_model_wrote_its_answer():
+    assert "Decoding: greedy." in answer_html(explanation(decoding="greedy"))
+    assert "Decoding" not in answer_html(explanation())
+
+
 def test_another_explanation_is_refused():
     with pytest.raises(ValueError, match="explain_answer"):
         answer_html(example_results.text())

@@ -112,6 +112,13 @@ def test_backups_are_drawn_by_group_below_the_values():
         assert inside == [[True, True, False, False], [False, False, True, True]]
 
 
+def test_a_large_cover_is_counted():
+    any_one = plot_backups(results.plain(function=lambda x: x.amax(1), backups=True))
+    assert ticks(any_one.axes[0].child_axes[0]) == ["backs up the other 4 together"] * 5
+    any_two = results.plain(function=lambda x: (x.sum(1) >= 2).float(), backups=True)
+    assert ticks(plot_backups(any_two).axes[0].child_axes[0])[0].startswith("backs up 3: ")
+
+
 def test_on_a_photograph_each_group_has_its_colour():
     _, first, second = plot_backups(results.photograph(backups=True)).axes[0].images
     covered = [np.flatnonzero(group.get_array()[..., 3]).tolist() for group in (first, second)]
