@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from .._base import settle_seed
-from ..estimators import Ranks, Settings, eligible, estimate
+from ..estimators import Preferences, Ranks, Settings, eligible, estimate
 from ..explanation import Explanation
 from ..game import LARGEST, ModelGame, without_faulty_cache
 
@@ -119,11 +119,11 @@ class InteractionAttribution(ShapleyValueSampling):
             A tensor shaped like the input, or a tuple of them, in which each element holds its
             feature's value. With no target, outputs (B, T) give the shape (B, T, ...).
         """
-        arguments = inputs, baselines, target, additional_forward_args, feature_mask, n_samples
-        return self.explain(
-            *arguments,
-            perturbations_per_eval,
-            show_progress,
+        game, settings = self._prepare(
+            (inputs, baselines, target, additional_forward_args, feature_mask),
+            n_samples=n_samples,
+            perturbations_per_eval=perturbations_per_eval,
+            show_progress=show_progress,
             direction=direction,
             estimator=estimator,
             sampler=sampler,
@@ -133,7 +133,9 @@ class InteractionAttribution(ShapleyValueSampling):
             seed=seed,
             max_evaluations=max_evaluations,
             process_group=process_group,
-        ).to_attribution()
+            preferences=Preferences(errors=False),
+        )
+        return estimate(game, settings).to_attribution()
 
     @short_call
     def explain(

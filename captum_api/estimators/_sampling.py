@@ -56,7 +56,8 @@ class Sampler(Estimator):
             self.add_error("std_error", self.run_round(size))
             walks += size
             means = {name: total / walks for name, total in self.sums.items()}
-            means = allow_for_unseen_step(means, self.game, self.evaluations(walks))
+            if self.settings.needs_errors:
+                means = allow_for_unseen_step(means, self.game, self.evaluations(walks))
             if tolerance:
                 share = error_share(means["std_error"], means["values"], self.game.shape[0])
                 if share <= tolerance and walks >= _LEAST_WALKS:

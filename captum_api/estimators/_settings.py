@@ -54,6 +54,7 @@ class Preferences:
         walks_with_tolerance: The most walks under a tolerance.
         slope_walks: The walks of `gradient`.
         stride: Its stride.
+        errors: Whether the caller reads the standard errors. If not, they may be NaN.
         screen: Of more features than the first number, a screen keeps the second, or as many
             as the output needs.
         checks: The evaluations for each feature that the task's own search cannot do without.
@@ -68,6 +69,7 @@ class Preferences:
     walks_with_tolerance: int = USUAL_WALKS
     slope_walks: int = USUAL_WALKS
     stride: int = 1
+    errors: bool = True
     screen: tuple[int, int] | None = None
     checks: int = 0
 
@@ -141,6 +143,12 @@ class Settings:
     def checks(self) -> int:
         """The evaluations for each feature that the values must leave, as for leave-one-out."""
         return max(self.preferences.checks, bool(self.backups))
+
+    @property
+    def needs_errors(self) -> bool:
+        """A tolerance reads them too, and so does a fit that is blended with walks."""
+        may_fit = self.preferences.fit or self.estimator not in ("auto", "difference")
+        return bool(self.preferences.errors or self.tolerance or may_fit)
 
     @property
     def is_coarse(self) -> bool:

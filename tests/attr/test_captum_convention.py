@@ -10,7 +10,7 @@ import torch
 from captum.attr import NoiseTunnel, ShapleyValues
 from captum.metrics import sensitivity_max
 
-from naive import API, CLASSES, ESTIMATORS, SHAPLEY, close
+from naive import API, CLASSES, ESTIMATORS, SHAPLEY, close, network
 
 WEIGHTS = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))
 
@@ -142,6 +142,16 @@ def test_attribute_future(cls):
             cls(later).attribute_future(x, target=9).wait()
         with pytest.raises(ValueError, match="n_samples"):
             cls(later).attribute_future(x, n_samples=0)
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize(
+    "options", [{}, {"estimator": "best"}, {"tolerance": 0.5, "n_samples": 40}]
+)
+def test_attribute_gives_the_values_of_explain(cls, options):
+    method, x = cls(network(12)), torch.randn(1, 12).double()
+    options = {"target": 0, "seed": 0, "n_samples": 4} | options
+    close(method.attribute(x, **options), method.explain(x, **options).values, 1e-9)
 
 
 MASK = torch.tensor([[0, 0, 1, 2]])

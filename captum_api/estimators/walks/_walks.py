@@ -60,6 +60,8 @@ class Walks(Sampler):
             rows = 1 if anchors.singles is None else len(self._steps) + 1
             together = max(1, BLOCK_ELEMENTS // (rows * cached.n * cached.n_games))
             results = [self._walk(anchors, ranks) for ranks in drawn.ranks.split(together)]
+        if not settings.needs_errors:
+            return torch.full_like(results[0][0], torch.nan)
         scale = unit_of(values := torch.cat(results))
         return drawn.variance_of_sum(values / scale).sqrt() * scale
 
