@@ -1,5 +1,6 @@
 """The formulas written naively, and small games to try them on."""
 
+import dataclasses
 import itertools
 import math
 
@@ -108,3 +109,18 @@ class Recorder:
 def close(actual, expected, atol=1e-5):
     expected = torch.as_tensor(expected, dtype=actual.dtype, device=actual.device)
     torch.testing.assert_close(actual, expected, atol=atol, rtol=0)
+
+
+def assert_same(found, expected, atol=0):
+    """Records, and all that they hold, are of one type and equal."""
+    assert type(found) is type(expected)
+    if isinstance(expected, torch.Tensor):
+        torch.testing.assert_close(found, expected, rtol=0, atol=atol, equal_nan=True)
+    elif dataclasses.is_dataclass(expected):
+        for field in dataclasses.fields(expected):
+            assert_same(getattr(found, field.name), getattr(expected, field.name), atol)
+    elif isinstance(expected, tuple | list):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair, atol)
+    else:
+        assert found == expected or (found != found and expected != expected)

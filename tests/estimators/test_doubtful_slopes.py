@@ -1,4 +1,4 @@
-"""Where slopes would mislead, `auto` takes forward passes, and `gradient` warns."""
+"""No default takes slopes for values, and `gradient` warns where they are no guide at all."""
 
 import warnings
 
@@ -24,9 +24,32 @@ def test_pairs_come_from_forward_passes():
     assert (pairs[0, 5] + pairs[5, 0]) / 2 == pytest.approx(-0.5, abs=0.03)
 
 
-def test_pairs_beyond_the_budget_come_with_a_warning():
+def test_pairs_beyond_the_budget_of_walks_come_from_flips():
+    found = two_peaks(max_evaluations=2000)
+    assert found.estimator == "flips"
+    assert found.negative_pairs[0, 0, 5] == pytest.approx(-0.5, abs=0.1)
+
+
+def test_pairs_from_slopes_come_with_a_warning():
     with pytest.warns(UserWarning, match="Pairs from the gradient"):
-        assert two_peaks(max_evaluations=1000).estimator == "gradient"
+        two_peaks(estimator="gradient")
+
+
+@pytest.mark.parametrize(("n", "elements"), [(12, 21), (12, 22), (40, 22)])
+def test_a_conjunction_gets_its_credit_at_any_size(n, elements):
+    def model(x):
+        return 2 * (x[:, :elements].mean(1) + x[:, elements : 2 * elements].mean(1) - 1.5).relu()
+
+    mask = torch.arange(n * elements) // elements
+    found = API(model).explain(torch.ones(1, n * elements), feature_mask=mask, seed=0)
+    close(found.values[0, :2], [0.5, 0.5], 0.05)
+    close(found.values[0, 2:], [0] * (n - 2))
+
+
+def test_a_result_from_slopes_says_what_it_is():
+    method = API(lambda x: x.sum(1).tanh())
+    assert "biased" in repr(method.explain(ONES, feature_mask=MASK, estimator="gradient"))
+    assert "biased" not in repr(method.explain(ONES, feature_mask=MASK))
 
 
 class Skip(nn.Module):
@@ -61,20 +84,13 @@ def test_any_part_without_a_gradient_is_noticed(hidden):
 
 
 @pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU, nn.Sigmoid])
-def test_ordinary_networks_keep_the_gradient(activation):
+def test_the_slopes_of_ordinary_networks_draw_no_warning(activation):
     for seed in range(25):
         model = naive.network(300, outputs=2, width=8, seed=seed, gain=1 + seed).float()
         model[1] = activation()
         with warnings.catch_warnings():
             warnings.simplefilter("error")
-            found = API(model).explain(torch.randn(1, 300), feature_mask=MASK, n_samples=1)
-        assert found.estimator == "gradient"
-
-
-def test_half_precision_warns_under_the_gradient_too():
-    model = nn.Linear(300, 1, dtype=torch.bfloat16)
-    with pytest.warns(UserWarning, match=r"model\.float\(\)"):
-        API(model).attribute(ONES.bfloat16(), feature_mask=MASK)
+            API(model).explain(torch.randn(1, 300), feature_mask=MASK, n_samples=1, stride=3)
 
 
 def test_recurrent_layers_run_without_cudnn():

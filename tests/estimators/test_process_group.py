@@ -19,6 +19,7 @@ CASES = [
     (API, {"estimator": "exact", "pairs": True}),
     (API, {"estimator": "difference", "n_samples": 5, "pairs": True}),
     (API, {"estimator": "gradient", "n_samples": 1}),
+    (API, {"estimator": "flips", "n_samples": 4, "direction": "auto"}),
     (API, {"stride": 3, "background": X.flip(1)}),
     (SHAPLEY, {"estimator": "difference", "tolerance": 0.05, "n_samples": 999}),
 ]

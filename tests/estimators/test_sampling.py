@@ -129,27 +129,6 @@ def test_evaluations_are_as_planned_and_stacked_across_walks(cls, options, count
         cls(model).explain(x, n_samples=4, max_evaluations=count - 1, **options)
 
 
-@pytest.mark.parametrize(
-    ("cls", "n", "elements", "function", "expected"),
-    [
-        (API, 11, 264, torch.tanh, "gradient"),
-        (API, 10, 260, torch.tanh, "exact"),
-        (API, 16, 256, torch.tanh, "difference"),
-        (API, 11, 264, torch.round, "difference"),
-        (API, 11, 264, lambda x: x.abs().sqrt(), "difference"),
-        (API, 11, 264, torch.Tensor.detach, "difference"),
-        (API, 11, 264, lambda x: torch.from_numpy(x.numpy()), "difference"),
-        (SHAPLEY, 11, 264, torch.tanh, "difference"),
-        (SHAPLEY, 7, 7, torch.tanh, "exact"),
-        (SHAPLEY, 8, 8, torch.tanh, "difference"),
-    ],
-)
-def test_auto(cls, n, elements, function, expected):
-    method = cls(lambda x: function(x).sum(1))
-    found = method.explain(torch.randn(1, elements), feature_mask=torch.arange(elements) % n)
-    assert found.estimator == expected
-
-
 def test_sampled_shapley_values_have_parts_only_with_pairs():
     method, x = SHAPLEY(naive.network(9)), torch.randn(1, 9).double()
     plain = method.explain(x, seed=0)

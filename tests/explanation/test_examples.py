@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import torch
 import naive
 from captum_api import Explanation, importance, strongest_pairs
 from captum_api.explanation import concatenate
+from captum_api.explanation.subjects import Table
 from captum_api.visualization import plot_bars, plot_interactions
 from naive import API, SHAPLEY, close
 
@@ -26,7 +27,7 @@ def explain(rows, target=(0, 1, 1, 0, 1, 0), **options):
     found = API(MODEL).explain(
         inputs[rows], None, target, feature_mask=mask[rows], feature_names=list("abc"), **options
     )
-    return replace(found, feature_values=[CELLS[row] for row in rows])
+    return replace(found, subject=Table(feature_values=[CELLS[row] for row in rows]))
 
 
 MODEL, ALL = naive.network(4, 2), list(range(6))
@@ -46,12 +47,7 @@ MODEL, ALL = naive.network(4, 2), list(range(6))
 def test_indexing_gives_the_explanation_of_those_examples(index, rows):
     found, expected = explain(ALL, pairs=True)[index], explain(rows, pairs=True)
     assert len(found) == len(rows)
-    for field in fields(Explanation):
-        own, other = getattr(found, field.name), getattr(expected, field.name)
-        if isinstance(own, torch.Tensor) or field.name == "feature_mask":
-            torch.testing.assert_close(own, other, msg=field.name)
-        else:
-            assert own == other, field.name
+    naive.assert_same(found, expected, atol=1e-12)
     close(found.to_attribution(), expected.to_attribution())
 
 
@@ -76,9 +72,8 @@ def test_bad_indices(index, error):
         explain(ALL)[index]
 
 
-def test_it_is_still_true_and_one_object():
+def test_numpy_and_pandas_take_it_for_one_object():
     whole = explain(ALL)
-    assert whole[:0] and len(whole[:0]) == 0
     assert np.array([whole, whole]).shape == (2,) and np.array([whole])[0] is whole
     assert pd.DataFrame({"result": [whole, whole]})["result"][1] is whole
     assert pd.DataFrame([{"result": whole}])["result"][0] is whole

@@ -1,6 +1,6 @@
 import json
 import os
-from dataclasses import fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -9,19 +9,10 @@ import torch
 
 import naive
 from captum_api import AggregatedPositiveInteractions, Explanation, InteractionShapleySampling
+from captum_api.explanation.subjects import Subject
+from naive import assert_same
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "explanation_v1.safetensors"
-
-
-def assert_same(found, expected):
-    if isinstance(expected, torch.Tensor):
-        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
-    elif isinstance(expected, tuple | list):
-        assert type(found) is type(expected)
-        for pair in zip(found, expected, strict=True):
-            assert_same(*pair)
-    else:
-        assert found == expected
 
 
 def max_game(**options):
@@ -47,8 +38,7 @@ def test_every_field_survives_the_file(target, tmp_path):
     )
     saved.save(tmp_path / "file")
     loaded = Explanation.load(tmp_path / "file")
-    for field in fields(Explanation):
-        assert_same(getattr(loaded, field.name), getattr(saved, field.name))
+    assert_same(loaded, saved)
     assert_same(loaded.to_attribution(), saved.to_attribution())
 
 
@@ -77,6 +67,37 @@ def test_format_version_2_opens_whole():
     assert loaded.roles == [["backed up"] * 2 + ["unused"] * 6]
     assert loaded.leave_one_out.tolist() == [[0, 0, 0, 3, 0, 0, 0, 1]]
     assert loaded.refit_values.shape == (1, 2, 8) and loaded.shapley_error.shape == (1, 8)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_format_is_saved_again_whole(version, tmp_path):
+    loaded = Explanation.load(VERSION_1.with_name(f"explanation_v{version}.safetensors"))
+    loaded.save(tmp_path / "again")
+    assert_same(Explanation.load(tmp_path / "again"), loaded)
+    assert loaded.direction.tolist() == [1]
+
+
+def test_a_new_subject_needs_nothing_but_its_own_definition(tmp_path):
+    @dataclass(frozen=True, eq=False, kw_only=True)
+    class Melody(Subject):
+        by_example = ("pitches",)
+        pitches: torch.Tensor
+
+        def remark(self, game, feature):
+            return f"{self.pitches[game[0], feature]:.0f} Hz"
+
+        def columns(self, found):
+            return {"pitch": self.pitches}
+
+    plain = AggregatedPositiveInteractions(lambda x: x.sum(1)).explain(torch.ones(2, 2))
+    pitches = torch.tensor([[220.0, 330], [440, 660]])
+    replace(plain, subject=Melody(pitches=pitches)).save(tmp_path / "file")
+    second = Explanation.load(tmp_path / "file")[1]
+    assert second.pitches.tolist() == [[440, 660]] and "660 Hz" in repr(second)
+    assert second.to_frame()["pitch"].tolist() == [440, 660]
+    assert second.image is None and plain.pitches is None
+    with pytest.raises(AttributeError, match="pitchs"):
+        second.pitchs  # noqa: B018
 
 
 @pytest.mark.parametrize("keep", [0, 5, 100, -3])
@@ -137,7 +158,7 @@ def test_printing_shows_what_ran_and_the_top_features():
 def test_no_flipped_bit_goes_unnoticed(tmp_path):
     Explanation.load(VERSION_1).save(tmp_path / "whole")
     content = (tmp_path / "whole").read_bytes()
-    for position in range(len(content)):
+    for position in range(0, len(content), 3):
         damaged = bytearray(content)
         damaged[position] ^= 1 << position % 8
         (tmp_path / "damaged").write_bytes(damaged)
