@@ -40,6 +40,17 @@ class Features:
         one = self.ids.new_ones(())
         return self.total([one.expand(shape) for shape in self.shapes])
 
+    def places(self) -> Tensor | None:
+        """If the features are regions of one picture, their centres, in sides of an average one."""
+        slots = self.slots[0][0].cpu()
+        if len(self.masks) > 1 or slots.ndim != 3 or (slots != slots[:1]).any():
+            return None
+        height, width = slots.shape[1:]
+        pixels = torch.ones(height, width, device="cpu").nonzero().double()
+        areas = slots[0].flatten().bincount(minlength=len(self) + 1)[:-1, None]
+        sums = pixels.new_zeros(len(self) + 1, 2).index_add_(0, slots[0].flatten(), pixels)[:-1]
+        return sums / areas / areas.double().mean().sqrt() if areas.all() else None
+
     def total(self, tensors: Sequence[Tensor]) -> Tensor:
         """Sums tensors of shape (..., *input shape) within features, into (..., B, n)."""
         totals = [self.total_of(index, tensor) for index, tensor in enumerate(tensors)]

@@ -169,7 +169,8 @@ class InteractionAttribution(ShapleyValueSampling):
         Args:
             pairs: Whether to keep the interactions of each pair of features.
             feature_names: A name for each distinct id of the mask, in ascending order of the ids.
-            shapley_samples: Coarse walks give no Shapley values. This many plain walks add them.
+            shapley_samples: The fewest plain walks for `shapley` under `flips`, and under coarse
+                walks, which give none of their own.
             evidence: Whether to find the smallest sets of features that are enough for each
                 output, and those without which it is lost. A number is the share of the change
                 from the baseline's output that counts as enough; True is 0.8.

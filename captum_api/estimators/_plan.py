@@ -11,9 +11,9 @@ from .._base import check_choice
 from ..game import Game, Subgame
 from ._estimator import Estimator
 from ._exact import Exact, ExactByClasses
-from ._flips import Flips
 from ._settings import Settings
 from .fitted import PosteriorInteractions, PosteriorShapley, Surrogate
+from .flips import Flips, PooledFlips
 from .search import after_screen, screen_evaluations
 from .walks import Difference, Gradient
 
@@ -165,7 +165,9 @@ def _unscreened(game: Game, settings: Settings, is_probed: bool) -> Plan:
         fits = [one for one in fits if not noisy and _is_worth_it(game, one, is_probed)]
     sampled = next((one for one in fits if not obstacle(one)), walks)
     if is_open and settings.needs_interactions and _must_be_linear(game, sampled):
-        sampled = min(sampled, step(Flips), key=lambda one: _price(one) / one.walks)
+        pools = settings.preferences.pools and not obstacle(step(PooledFlips))
+        flips = step(PooledFlips if pools else Flips)
+        sampled = min(sampled, flips, key=lambda one: _price(one) / one.walks)
     cheap = max(
         _price(walks if sampled.kind.fit else sampled), is_open * settings.preferences.exact
     )
@@ -214,9 +216,13 @@ def _walks(kind: Kind, game: Game, settings: Settings) -> int:
         return wishes.walks_with_tolerance
     if kind is Gradient:
         return wishes.slope_walks
-    fewest, walks = wishes.samples if kind is Flips else wishes.walks[0], wishes.walks[1]
-    if wishes.evaluations is not None:
-        price = (Flips if kind is Flips else Difference)(game, settings).cost()[1] + 1
+    fewest, walks = wishes.walks
+    if issubclass(kind, Flips) and wishes.evaluations is not None:
+        walks = max(
+            min(wishes.evaluations // kind(game, settings).cost()[1], walks), wishes.samples
+        )
+    elif wishes.evaluations is not None:
+        price = Difference(game, settings).cost()[1] + 1
         # Walks come in reversed pairs.
         walks = max(min(wishes.evaluations // price, walks) // 2 * 2, fewest)
     if kind.fit and settings.needs_interactions:

@@ -51,6 +51,7 @@ class Preferences:
         walks: The fewest and the most walks.
         fit_share: The share of those walks that a fit for API gets, since it needs fewer.
         samples: The fewest samples of `flips`.
+        pools: Whether neighbouring features may pool their few samples of `flips`.
         walks_with_tolerance: The most walks under a tolerance.
         slope_walks: The walks of `gradient`.
         stride: Its stride.
@@ -66,6 +67,7 @@ class Preferences:
     walks: tuple[int, int] = (2, USUAL_WALKS)
     fit_share: float = 1
     samples: int = 4
+    pools: bool = False
     walks_with_tolerance: int = USUAL_WALKS
     slope_walks: int = USUAL_WALKS
     stride: int = 1

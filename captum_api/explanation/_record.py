@@ -43,6 +43,8 @@ class Explanation(Values):
         values: The attribution under `rule`.
         std_error: The sampling error of `values`: 0 under `exact`, and NaN after a single walk.
             It never includes the bias of `gradient`.
+        common_error: After pooled flips, the part of `std_error` that scales all values alike, and
+            so leaves their order alone.
         solo: Each feature's contribution on its own.
         positive: The sum of its positive interactions.
         negative: The sum of its negative interactions. Shapley values sampled by forward passes

@@ -15,13 +15,14 @@ class Values:
 
     # These hold a tensor or a list with an entry for each example, or else None.
     by_example: ClassVar[tuple[str, ...]] = (
-        *("values", "std_error", "solo", "positive", "negative", "shapley", "shapley_error"),
-        *("positive_pairs", "negative_pairs", "output", "baseline_output", "unexplained"),
-        *("direction", "evidence", "leave_one_out", "backups"),
+        *("values", "std_error", "common_error", "solo", "positive", "negative", "shapley"),
+        *("shapley_error", "positive_pairs", "negative_pairs", "output", "baseline_output"),
+        *("unexplained", "direction", "evidence", "leave_one_out", "backups"),
     )
 
     values: Tensor
     std_error: Tensor
+    common_error: Tensor | None = None
     solo: Tensor | None = None
     positive: Tensor | None = None
     negative: Tensor | None = None

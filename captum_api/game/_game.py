@@ -22,6 +22,8 @@ class Game(ABC):
         result_dtype: That of the explanation's tensors.
         example_size: The elements of one example's inputs, a measure of an evaluation's cost.
         holds_every_feature: Whether every example has every feature.
+        places: For the regions of a picture, their centres: (n, 2) in float64 on the CPU. The unit
+            is the side of an average region.
         noisy: Whether two evaluations of one coalition may differ, so that none can be reused.
         half_precision: Whether the values carry the rounding of 16-bit numbers, since the model
             could not be computed in float32.
@@ -41,6 +43,7 @@ class Game(ABC):
     result_dtype = torch.float32
     example_size = 0
     holds_every_feature = True
+    places: Tensor | None = None
     noisy = False
     half_precision = False
     known_ends: Tensor | None = None

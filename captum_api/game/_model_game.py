@@ -94,6 +94,10 @@ class ModelGame(Game):
         return bool(self.held.all())
 
     @cached_property
+    def places(self) -> Tensor | None:
+        return self.features.places()
+
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(self._evaluator.positions.shape)
 

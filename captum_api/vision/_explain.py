@@ -111,6 +111,8 @@ def _preferences(settings: Settings, prepared: PreparedImage) -> Preferences:
         evaluations=EVALUATIONS,
         walks=(2, 24),
         fit_share=0.25,
+        samples=3,
+        pools=True,
         slope_walks=8,
         stride=prepared.stride,
     )

@@ -18,7 +18,7 @@ def single_maps(explanation: Explanation) -> list[Explanation]:
         return [own]
     # Shapley values from API's own walks have no error on record, so API's stands in.
     error = own.std_error if explanation.shapley_error is None else explanation.shapley_error
-    shapley = replace(own, values=explanation.shapley, std_error=error)
+    shapley = replace(own, values=explanation.shapley, std_error=error, common_error=None)
     return [own, replace(shapley, rule="shapley", run=replace(own.run, estimator="difference"))]
 
 
@@ -29,6 +29,8 @@ def noise_note(explanation: Explanation, index: tuple[int, ...] = (0,)) -> str:
     map from another seed.
     """
     noise = float(explanation.std_error[index].cpu().double().square().mean())
+    if explanation.common_error is not None:
+        noise -= float(explanation.common_error[index].cpu().double().square().mean())
     spread = float(explanation.values[index].cpu().double().var(correction=0))
     if math.isnan(noise):
         return "noise unknown"
