@@ -1,4 +1,4 @@
-"""What the tasks share: a classifier's classes, and which of its outputs is explained."""
+"""What the tasks share: their options, a classifier's classes, and the output to explain."""
 
 from ._classes import ClassNames, find_class, name_classes
 from ._options import task_settings

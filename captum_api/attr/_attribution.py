@@ -268,6 +268,3 @@ class InteractionShapleySampling(InteractionAttribution):
     """
 
     _rule = "shapley"
-
-
-BY_RULE = {kind._rule: kind for kind in InteractionAttribution.__subclasses__()}
