@@ -46,7 +46,8 @@ def loans(n_rows, seed=0):
 
 
 def fit(graph, frame, **options):
-    return StructuralCausalModel(graph).fit(frame, **{"seed": 0, "show_progress": False, **options})
+    options = {"seed": 0, "show_progress": False, "n_refits": 0} | options
+    return StructuralCausalModel(graph).fit(frame, **options)
 
 
 def random_graph(n_features, seed, confounding=0.0):

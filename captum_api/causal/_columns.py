@@ -1,26 +1,29 @@
 """From a table's columns to the numbers that mechanisms work on, and back."""
 
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pandas.api.types import is_complex_dtype, is_numeric_dtype, is_string_dtype
+from pandas.api.types import is_complex_dtype, is_integer_dtype, is_numeric_dtype, is_string_dtype
 from torch import Tensor
 
 from .._base import listed, look_like_numbers, suggestion
 from ._ancestry import Name
 
 MAX_CATEGORIES = 200
+GRID = 1024  # points between `low` and `high`, on which curves and trees work
 
 
 @dataclass(frozen=True)
 class Column:
-    """A variable's float64 codes: its values, or their positions among `categories`."""
+    """A variable's float64 codes: its values, or their positions among `categories`.
+
+    It is saved with a model, so none of its numbers is a cell that only one row has.
+    """
 
     name: Name
     center: float = 0.0
@@ -29,6 +32,17 @@ class Column:
     high: float = math.inf
     categories: tuple[Any, ...] = ()
     ordered: bool | None = None  # None unless the column had pandas' category dtype
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # which no draw crosses
+    levels: tuple[float, ...] = ()  # the values, if the rows share a few
+    whole: bool = False
+    integer_dtype: bool = False
+    middle: float = 0.0  # with `width`, where most of the rows lie
+    width: float = 1.0
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """Beyond this, a value is far outside the fitted data."""
+        return self.low - self.scale, self.high + self.scale
 
     @property
     def is_numeric(self) -> bool:
@@ -47,10 +61,17 @@ class Column:
     def restore(self, standardised: Tensor) -> Tensor:
         return standardised.double() * self.scale + self.center
 
+    def indicators(self, codes: np.ndarray) -> np.ndarray:
+        """(rows, 1) standardised, or (rows, categories) one-hot."""
+        if self.categories:
+            return np.eye(len(self.categories))[codes.astype(int)]
+        return (codes[:, None] - self.center) / self.scale
+
     def decode(self, codes: Tensor) -> Any:
         """The original values, as an array for a DataFrame."""
         if not self.categories:
-            return codes.contiguous().numpy()
+            as_integers = self.integer_dtype and not codes.frac().any()
+            return (codes.long() if as_integers else codes.contiguous()).numpy()
         positions, categories = codes.long().numpy(), pd.Index(self.categories)
         if self.ordered is None:
             return categories.take(positions)
@@ -74,15 +95,34 @@ class Column:
             )
         return pd.Series(numbers).map(dict(enumerate(self.categories)))
 
-    def warn_if_far(self, values: Tensor) -> None:
-        far = (values < self.low - self.scale) | (values > self.high + self.scale)
-        if far.any():
-            warnings.warn(
-                f"{self.name!r} is far outside the fitted data in {int(far.sum())} of {len(far)} "
-                f"rows: {float(values[far][0]):.6g}, where the data run from {self.low:.6g} to "
-                f"{self.high:.6g}. The result there is an extrapolation.",
-                stacklevel=4,
-            )
+    def place(self, codes: np.ndarray) -> np.ndarray:
+        """From 0 at `low` to 1 at `high`: evenly among most rows, by logarithms in the tails."""
+        start, end = np.arcsinh((np.array([self.low, self.high]) - self.middle) / self.width)
+        return (np.arcsinh((codes - self.middle) / self.width) - start) / (end - start)
+
+    def conform(self, codes: Tensor, noise: Tensor) -> Tensor:
+        """Draws as the column could hold them. Rounding is at random, which keeps the mean."""
+        codes = codes.clamp(*self.bounds)
+        if not (self.whole or self.levels):
+            return codes
+        chance = (noise.double() * 4096) % 1  # Its last digits say nothing about its size.
+        rounded = (codes + chance).floor() if self.whole else codes
+        if not self.levels:
+            return rounded
+        levels = torch.tensor(self.levels, dtype=torch.float64)
+        upper = torch.searchsorted(levels, codes).clamp(1, len(levels) - 1)
+        below, above = levels[upper - 1], levels[upper]
+        level = torch.where(chance * (above - below) < codes - below, above, below)
+        return torch.where((below <= codes) & (codes <= above), level, rounded)
+
+    def is_far(self, codes: Tensor) -> Tensor:
+        return (codes < self.reach[0]) | (codes > self.reach[1])
+
+    def describe_far(self, code: Tensor) -> str:
+        return (
+            f"{self.name!r} is {float(code):.6g}, far outside the fitted data, which lie between "
+            f"{self.low:.6g} and {self.high:.6g}"
+        )
 
     def _position(self, value: object) -> int:
         if value in self.categories:
@@ -106,13 +146,40 @@ def describe(name: Name, values: pd.Series, categorical: bool) -> Column:
     if is_numeric_dtype(values) and not is_complex_dtype(values):
         numbers = _finite_numbers(values, name)
         if not categorical and values.nunique() > 2:
-            summary = numbers.mean(), numbers.std(), numbers.min(), numbers.max()
-            return Column(name, *(float(number) for number in summary))  # type: ignore[arg-type]
+            return _summary(name, numbers, is_integer_dtype(values))
     elif not categorical:
         _check_is_text(name, values)
     distinct = values.drop_duplicates().tolist()
     distinct.sort(key=lambda v: (0, v) if isinstance(v, int | float) else (1, str(v).casefold()))
     return Column(name, categories=_few(name, distinct, len(values)))
+
+
+def _summary(name: Name, numbers: np.ndarray, integer_dtype: bool) -> Column:
+    """A column is bounded by 0, by 1 if it holds shares, and by an end that is a level."""
+    distinct, counts = np.unique(numbers, return_counts=True)
+    least, most, scale = float(distinct[0]), float(distinct[-1]), float(numbers.std())
+    shared = distinct[counts > 1].tolist()
+    has_levels = max(2, 2 * (counts == 1).sum() - 1) <= len(shared) <= MAX_CATEGORIES
+    levels = tuple(shared) if has_levels else ()
+    floor = least if least in levels else 0.0 if least >= 0 else -math.inf
+    ceiling = most if most in levels else 0.0 if most <= 0 else math.inf
+    if least >= 0 and 0.5 < most <= 1:
+        ceiling = min(ceiling, 1.0)
+    step = 10 ** math.floor(math.log10(scale / 2))  # The ends are rounded outwards to this.
+    middle = float(np.sort(numbers)[len(numbers) // 4 : -(len(numbers) // 4)].mean())
+    return Column(
+        name,
+        center=float(numbers.mean()),
+        scale=scale,
+        low=max(floor, (math.ceil(least / step) - 1.0) * step),
+        high=min(ceiling, (math.floor(most / step) + 1.0) * step),
+        bounds=(floor, ceiling),
+        levels=levels,
+        whole=bool((distinct % 1 == 0).all()),
+        integer_dtype=integer_dtype,
+        middle=middle,
+        width=float(f"{3 * np.median(abs(distinct - middle)):.0e}"),
+    )
 
 
 def select(frame: pd.DataFrame, names: Sequence[Name]) -> pd.DataFrame:
@@ -125,6 +192,15 @@ def select(frame: pd.DataFrame, names: Sequence[Name]) -> pd.DataFrame:
         if labels.count(name) > 1:
             raise ValueError(f"The table has {labels.count(name)} columns {name!r}. Keep one.")
     return frame[list(names)]
+
+
+def encode_rows(columns: Mapping[Name, Column], frame: pd.DataFrame, names: list[Name]) -> Tensor:
+    """The codes (rows, names)."""
+    check_complete(select(frame, names), "leave those rows out with `dropna()`")
+    codes = torch.zeros(len(frame), len(names), dtype=torch.float64)
+    for position, name in enumerate(names):
+        codes[:, position] = columns[name].encode(frame[name])
+    return codes
 
 
 def check_complete(frame: pd.DataFrame, remedy: str) -> None:

@@ -1,7 +1,9 @@
 """do-Shapley behind Captum's `attribute`."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,15 @@ from captum.log import log_usage
 from torch import Tensor
 from tqdm import tqdm
 
-from .._base import Cell, check_choice, listed, plain_cells, settle_seed
+from .._base import Cell, listed, plain_cells, settle_seed
 from ..estimators import Settings
 from ..explanation import Explanation, Layout, subjects
 from ._ancestry import Name
-from ._columns import check_complete, select
-from ._evidence import add_evidence
+from ._columns import encode_rows, select
+from ._findings import add_findings
+from ._model import Model
 from ._outcomes import ModelOutcome, Outcome, VariableOutcome
-from ._scm import StructuralCausalModel
+from ._scm import EXTRAPOLATE, StructuralCausalModel
 from ._simulation import Simulation
 from ._solving import find_route, solve
 
@@ -75,7 +78,7 @@ class DoShapley(Attribution):
         self._reads = _checked_reads(scm, outcome, reads)
         self.feature_names = [name for name in scm.graph.variables if name != self._variable]
         if self._variable is not None and target is not None:
-            self._outcome(scm, target)  # a wrong one is refused now
+            self._outcome(scm._model, target)  # a wrong one is refused now
         unidentifiable = scm.graph._ancestry(self._reads).unidentifiable(scm.graph.confounders)
         if unidentifiable and not allow_unidentifiable:
             raise ValueError(
@@ -102,14 +105,17 @@ class DoShapley(Attribution):
         n_samples: int | None = None,
         pairs: bool = False,
         evidence: bool | float | None = None,
+        backups: bool | float | None = None,
+        allow_extrapolation: bool = False,
         seed: int | None = None,
         show_progress: bool = False,
     ) -> Explanation:
         """Explain each row.
 
-        `std_error` covers the draws and the walks, so it is a sampling error only. That of the
-        fit is usually far larger: `fit_error` holds it if the model was fitted with `n_refits`.
-        Where the rows hold the observed outcome y, `unexplained` is y − ν(all).
+        `margin` covers the fit, the draws and the walks; `std_error` only the last two. A model
+        that was fitted with `n_refits=0` gives no margin. Where the table contradicted the graph,
+        the result says so first, and has `missing_arrows` and `amended_values`. Where the rows
+        hold the observed outcome y, `unexplained` is y − ν(all).
 
         Args:
             rows: A DataFrame, one row of it, or a (B, n) tensor in the order of `feature_names`.
@@ -121,19 +127,22 @@ class DoShapley(Attribution):
             n_draws: The draws for each coalition, rounded up to fill 20 equal groups. Times
                 the outcome and its ancestors, they may be at most 500 million.
             estimator: `"auto"` is `"exact"` where that fits `max_evaluations`, and otherwise
-                `"difference"`, which samples walks, or for API of many variables `"flips"`.
+                samples. Any estimator but `"gradient"` can be named.
             max_evaluations: The budget of coalitions for one row, 10,000 by default.
             n_samples: The number of walks when sampling, in place of as many as the budget buys.
             pairs: Whether to keep the interactions of each pair.
             evidence: True or a share, to find the sets of features whose setting is enough for the
                 change in the outcome, and those without which it is lost. They come from the
                 first fit, not from the refits.
+            backups: True or a share, to find the features that matter only once others are not
+                set, as a cause does behind its effect. They too come from the first fit.
+            allow_extrapolation: Whether to explain a row with a value more than one standard
+                deviation beyond the fitted data. Otherwise such a row is an error, or gets NaN
+                where other rows can be explained.
             seed: An integer leaves the global generator alone; `None` draws from it. For one seed,
                 a row's result does not depend on the other rows.
             show_progress: Whether to show a bar on standard error.
         """
-        check_choice("estimator", estimator, ("auto", "exact", "difference", "flips"))
-        seed = settle_seed(seed)
         settings = Settings(
             rule=rule,
             estimator=estimator,
@@ -142,50 +151,80 @@ class DoShapley(Attribution):
             max_evaluations=10_000 if max_evaluations is None else max_evaluations,
             pairs=pairs,
             evidence=evidence,
-            seed=seed,
+            backups=backups,
+            seed=(seed := settle_seed(seed)),
         )
         tuple_input = isinstance(rows, tuple) and len(rows) == 1  # as Captum's wrappers pass it
         rows = rows[0] if tuple_input else rows
-        target = self._target if target is None else target
-        outcome = self._outcome(self._scm, target)
-        ancestry = self._scm.graph._ancestry(outcome.reads)
+        model, target = self._scm._model, self._target if target is None else target
+        outcome = self._outcome(model, target)
+        ancestry = model.graph._ancestry(outcome.reads)
         route = find_route(ancestry, settings, n_draws, capped=max_evaluations is not None)
         causes = ancestry.names
         frame = self._as_frame(rows, causes)
-        codes, observed = self._encode(frame, causes), None
-        if isinstance(outcome, VariableOutcome) and outcome.name in frame.columns:
-            observed = outcome.observed(select(frame, [outcome.name])[outcome.name])
+        codes = encode_rows(model.columns, frame, causes)
+        is_near = torch.ones(len(codes), dtype=torch.bool)
+        is_near = is_near if allow_extrapolation else self._near_rows(codes, causes)
+        like = rows if isinstance(rows, Tensor) else torch.empty(0, dtype=torch.float32)
+        placed = partial(self._for_user, is_near=is_near, like=like)
 
-        def simulate(scm: StructuralCausalModel) -> Simulation:
-            """With the same draws and walks for every model, only their fits differ."""
-            return Simulation(scm, self._outcome(scm, target), int(n_draws), seed)
-
-        simulation, refits = simulate(self._scm), self._scm._refitted()
-        total = route.plan.evaluations * len(codes) * (1 + len(refits))
+        simulation, refitted = Simulation(model, outcome, int(n_draws), seed), []
+        total = route.plan.evaluations * int(is_near.sum()) * (1 + len(model.refits))
         label = f"{self.get_name()} attribution"
         with tqdm(total=total, desc=label, unit=" coalitions", disable=not show_progress) as bar:
-            fields = solve(simulation, route, codes, bar.update)
-            refitted = [solve(simulate(scm), route, codes, bar.update)["values"] for scm in refits]
-        fields["unexplained"] = None if observed is None else observed - fields["output"]
-        like = rows if isinstance(rows, Tensor) else torch.empty(0, dtype=torch.float32)
+            fields = solve(simulation, route, codes[is_near], bar.update)
+            for refit in model.refitted():
+                alike = simulation.under(refit, self._outcome(refit, target))
+                refitted.append(solve(alike, route, codes[is_near], bar.update)["values"])
+        fields = {key: placed(value, causes) for key, value in fields.items()}
+        if isinstance(outcome, VariableOutcome) and outcome.name in frame.columns:
+            observed = outcome.observed(select(frame, [outcome.name])[outcome.name])
+            fields["unexplained"] = observed.to(fields["output"]) - fields["output"]
+        arrow, amended = self._amended(frame[is_near.numpy()], causes, target, settings, n_draws)
         layout = Layout.of_rows(len(frame), len(self.feature_names), like.device)
-        refitted = [self._for_user(values, causes, like) for values in refitted]
         explanation = Explanation(
-            **{key: self._for_user(value, causes, like) for key, value in fields.items()},
+            **fields,
             feature_names=[str(name) for name in self.feature_names],
             layout=replace(layout, tuple_input=tuple_input),
             subject=subjects.Outcome(
                 feature_values=self._cells(frame),
-                refit_values=torch.stack(refitted, 1) if refits else None,
+                is_fitted=bool(model.report),
+                refit_values=torch.stack([placed(v, causes) for v in refitted], 1)
+                if refitted
+                else None,
+                missing_arrows=model.missing_arrows,
+                added_arrow=arrow,
+                amended_values=amended and placed(*amended),
             ),
             rule=rule,
             target=outcome.target,
             target_name=outcome.label,
         )
-        if not settings.evidence:
+        if not (settings.evidence or settings.backups):
             return explanation
         positions = [self.feature_names.index(name) for name in causes]
-        return add_evidence(explanation, simulation, codes, positions, settings)
+        return add_findings(explanation, simulation, codes, positions, settings)
+
+    def _amended(
+        self, frame: pd.DataFrame, causes: list[Name], target: Any, settings: Settings, n_draws: int
+    ) -> tuple[tuple[Name, Name] | None, tuple[Tensor, list[Name]] | None]:
+        """The strongest missing arrow that can move the values; those values, and their causes."""
+        for amendment in self._scm._model.amendments:
+            if amendment.effect not in (*causes, self._variable):
+                continue
+            model = self._scm._model.amended(amendment)
+            outcome = self._outcome(model, target)
+            ancestry = model.graph._ancestry(outcome.reads)
+            try:  # The rows may lack a new cause, and the budget may be too small for it.
+                codes = encode_rows(model.columns, frame, ancestry.names)
+                route = find_route(ancestry, settings, n_draws, capped=False)
+            except ValueError:
+                continue
+            if not model.graph._ancestry(self._reads).unidentifiable(model.graph.confounders):
+                simulation = Simulation(model, outcome, int(n_draws), settings.seed or 0)
+                values = solve(simulation, route, codes, lambda _: None)["values"]
+                return amendment[:2], (values, ancestry.names)
+        return None, None
 
     def _cells(self, frame: pd.DataFrame) -> list[list[Cell]]:
         given = frame.loc[:, ~frame.columns.duplicated()]
@@ -195,10 +234,10 @@ class DoShapley(Attribution):
         ]
         return [list(row) for row in zip(*columns, strict=True)]
 
-    def _outcome(self, scm: StructuralCausalModel, target: Any) -> Outcome:
+    def _outcome(self, model: Model, target: Any) -> Outcome:
         if self._variable is None:
-            return ModelOutcome(scm, self.forward_func, self._reads, target)
-        return VariableOutcome(scm, self._variable, target)
+            return ModelOutcome(model, self.forward_func, self._reads, target)
+        return VariableOutcome(model, self._variable, target)
 
     def _as_frame(self, rows: Any, causes: list[Name]) -> pd.DataFrame:
         if isinstance(rows, Tensor):
@@ -221,30 +260,43 @@ class DoShapley(Attribution):
             raise ValueError("There are no rows to explain. Pass at least one.")
         return rows
 
-    def _encode(self, frame: pd.DataFrame, causes: list[Name]) -> Tensor:
-        check_complete(select(frame, causes), "leave those rows out with `dropna()`")
-        codes = torch.zeros(len(frame), len(causes), dtype=torch.float64)
-        for position, name in enumerate(causes):
-            codes[:, position] = self._scm._columns[name].encode(frame[name])
-            self._scm._columns[name].warn_if_far(codes[:, position])
-        return codes
+    def _near_rows(self, codes: Tensor, causes: list[Name]) -> Tensor:
+        """Which rows are like the fitted data. The others are refused."""
+        is_near, first = torch.ones(len(codes), dtype=torch.bool), ""
+        for name, values in zip(causes, codes.T, strict=True):
+            column = self._scm._columns[name]
+            if (is_far := column.is_far(values)).any() and not first:
+                row = int(is_far.nonzero()[0])
+                first = f"In row {row}, {column.describe_far(values[row])}."
+            is_near &= ~is_far
+        if not is_near.any():
+            raise ValueError(f"{first} {EXTRAPOLATE}")
+        if first:
+            count = f"{int((~is_near).sum())} of {len(codes)} rows are not explained, and get NaN."
+            warnings.warn(f"{count} {first} {EXTRAPOLATE}", stacklevel=3)
+        return is_near
 
-    def _for_user(self, field: Any, causes: list[Name], like: Tensor) -> Any:
-        """A tensor with 0 for the other features, where the rows are and as precise as they are."""
+    def _for_user(self, field: Any, causes: list[Name], is_near: Tensor, like: Tensor) -> Any:
+        """With 0 for other features and NaN for refused rows, in the rows' device and precision."""
         if not isinstance(field, Tensor):
             return field
         positions = torch.tensor(pd.Index(self.feature_names).get_indexer(causes))
         for dim in range(1, field.ndim):
             shape = (*field.shape[:dim], len(self.feature_names), *field.shape[dim + 1 :])
             field = field.new_zeros(shape).index_copy(dim, positions, field)
-        is_narrowed = like.dtype != torch.float64 and field.is_floating_point()
-        return (field.float() if is_narrowed else field).to(like.device)
+        is_number = field.is_floating_point()  # Otherwise it is the direction.
+        whole = field.new_full((len(is_near), *field.shape[1:]), torch.nan if is_number else 1)
+        whole[is_near] = field
+        return (whole.float() if is_number and like.dtype != torch.float64 else whole).to(
+            like.device
+        )
 
 
 def _checked_reads(scm: StructuralCausalModel, outcome: Any, reads: Any) -> list[Name]:
     """The variables whose distribution is explained."""
     if callable(outcome):
-        names = [] if reads is None else scm.graph._known(reads, "reads")
+        advice = "If the model reads a column that has no arrow, name it in the graph's variables=."
+        names = [] if reads is None else scm.graph._known(reads, "reads", advice)
         if names and len(set(names)) == len(names):
             return names
         raise ValueError(

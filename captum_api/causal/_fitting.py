@@ -1,126 +1,168 @@
-"""Choose and fit each variable's mechanism, and say how well it fits."""
+"""Fit a model: score the candidates, test the graph, check the draws, and refit."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
-import networkx as nx
+import numpy as np
 import torch
 from torch import Tensor
 
 from ._ancestry import Name
+from ._checks import check_parents, check_rows, complete_rows, inseparable, mismatch, spread
 from ._columns import Column
 from ._graph import CausalGraph
-from ._mechanisms import KINDS, Fitted
-from ._training import District, Mechanisms, Split, fit_layers, fit_linear, log_mean_exp
+from ._independence import missing_arrows
+from ._latent import LatentModels
+from ._means import LEARNERS
+from ._mechanisms import normal_quantiles
+from ._model import CHECK_DRAWS, Amendment, Model, Variable
+from ._regression import Regression, Regressions
 
-MAX_HELD_OUT = 2000
-MIN_GAIN = 1e-3  # nats a row; two fits that are the same can differ by rounding
+MECHANISMS = (*LEARNERS, "flow")
+MAX_SHIFT = 1 / 3  # of a mean's held-out error, whose square then grows by a ninth
+DETERMINED = 0.9999  # the R² at which a curved mean leaves no noise
 
-Record = dict[str, Any]
-
-
-def blank_mechanism(graph: CausalGraph, columns: Mapping[Name, Column], name: Name) -> Fitted:
-    sizes = tuple(len(columns[parent].categories) for parent in graph.parents(name))
-    return Fitted(sizes, len(graph._hidden(name)), len(columns[name].categories))
-
-
-def fit_mechanisms(
-    graph: CausalGraph,
-    columns: Mapping[Name, Column],
-    data: dict[Name, Tensor],
-    kinds: Mapping[Name, str],
-    generator: torch.Generator,
-    advance: Callable[[int], object],
-    resample: bool = False,
-) -> tuple[Mechanisms, dict[Name, Record]]:
-    """Each variable's mechanism, and its line of the report. `advance` counts the variables."""
-    rows = torch.randperm(len(data[graph.variables[0]]), generator=generator)
-    n_held_out = min(len(rows) // 5, MAX_HELD_OUT)
-    split = rows[n_held_out:], rows[:n_held_out]
-    if resample:  # within each part, so that no copy of a training row is held out
-        training, held_out = (p[torch.randint(len(p), p.shape, generator=generator)] for p in split)
-        split, rows = (training, held_out), torch.cat([training, held_out])
-    links = nx.empty_graph(graph.variables)
-    links.add_edges_from(graph.confounders)
-    mechanisms, report = Mechanisms(), dict[Name, Record]()
-    for names in nx.connected_components(links):
-        district = District(graph, names, data, generator)
-        blank = {name: blank_mechanism(graph, columns, name) for name in district.parents}
-        candidates = dict(_candidates(district, blank, kinds, split))
-        kind = _choose(district, candidates, split[1])
-        report |= _report(district, candidates, kind, columns, split[1])
-        if kind == "linear":  # it needs no rows to stop its training, so it gets them all
-            candidates[kind] = fit_linear(district, blank, rows)
-        mechanisms |= candidates[kind]
-        advance(len(names))
-    return mechanisms, report
+Candidates = Regressions | LatentModels
 
 
-def _candidates(
-    district: District, blank: Mechanisms, kinds: Mapping[Name, str], split: Split
-) -> Iterator[tuple[str, Mechanisms]]:
-    """The fits that the user's choice allows, simplest first. Each starts from the one before."""
-    levels = {name: KINDS.index(kinds[name].replace("auto", "flow")) for name in blank}
-    # Categories have no flow.
-    richest = {n: min(levels[n], 1 if m.n_categories else 2) for n, m in blank.items()}
-    first = max((richest[name] for name in blank if kinds[name] != "auto"), default=0)
-    fitted = fit_linear(district, blank, split[0])
-    for level, kind in enumerate(KINDS[: max(richest.values()) + 1]):
-        if level > 0:
-            fitted = {
-                name: mechanism.grown(KINDS[min(level, richest[name])], district.generator)
-                for name, mechanism in fitted.items()
-            }
-            if kind == "flow" or any(m.n_inputs + m.n_hidden for m in fitted.values()):
-                fitted = fit_layers(district, fitted, kind, split)
-        if level >= first:
-            yield kind, fitted
+class Fitting:
+    """`data` holds each variable's codes, with NaN for a gap, and `kinds` the user's choices."""
 
+    def __init__(
+        self,
+        graph: CausalGraph,
+        columns: dict[Name, Column],
+        data: Mapping[Name, np.ndarray],
+        kinds: Mapping[Name, str],
+        seed: int,
+    ) -> None:
+        self.graph, self.data, self.kinds, self.seed = graph, data, kinds, seed
+        self.model = Model(graph, columns)
+        self.candidates: dict[Name, Candidates] = {}  # The members of a district share theirs.
 
-def _choose(district: District, candidates: dict[str, Mechanisms], held_out: Tensor) -> str:
-    """A richer kind must raise the held-out likelihood by more than one standard error."""
-    scores = {kind: district.score(fitted, held_out) for kind, fitted in candidates.items()}
-    best, *richer = scores
-    for kind in richer:
-        gain = scores[kind] - scores[best]
-        if gain.mean() > MIN_GAIN + gain.std() / math.sqrt(len(gain)):
-            best = kind
-    return best
+    def run(self, n_refits: int, advance: Callable[[int], object]) -> Model:
+        """`advance` counts each variable twice: for its fit, and for its refits."""
+        graph, model = self.graph, self.model
+        for name in graph.variables:
+            self._check_table(name)
+        for name in graph.variables:
+            if name not in self.candidates:
+                candidates = self._candidates(graph, name, self.kinds)
+                self.candidates |= dict.fromkeys(graph._district(name), candidates)
+                self._adopt(candidates)
+            self._check_determined(name)
+            advance(1)
+        residuals = {
+            name: candidates.residuals(len(self.data[name]))
+            for name, candidates in self.candidates.items()
+            if isinstance(candidates, Regressions)
+        }
+        model.missing_arrows = missing_arrows(graph, model.columns, self.data, residuals)
+        while failure := self._first_failure():
+            self._replace(*failure)
+        model.refits = [{} for _ in range(n_refits)]
+        for name in graph.variables:
+            if n_refits and name not in model.refits[0]:
+                refits = self.candidates[name].refits(n_refits)
+                model.refits = [old | new for old, new in zip(model.refits, refits, strict=True)]
+            advance(1)
+        for arrow in model.missing_arrows:
+            self._amend(arrow.cause, arrow.effect)
+            self._amend(arrow.effect, arrow.cause)
+        return model
 
+    def _candidates(self, graph: CausalGraph, name: Name, kinds: Mapping[Name, str]) -> Candidates:
+        columns, kinds = self.model.columns, {n: kinds[n] for n in graph._district(name)}
+        seed = self.seed % 2**64, self.graph.variables.index(name)
+        if len(kinds) > 1 or kinds[name] == "flow":
+            return LatentModels(graph, columns, self.data, kinds, seed)
+        parents = [columns[parent] for parent in graph.parents(name)]
+        return Regressions(columns[name], parents, self.data, kinds[name], seed)
 
-def _report(
-    district: District,
-    candidates: dict[str, Mechanisms],
-    chosen: str,
-    columns: Mapping[Name, Column],
-    rows: Tensor,
-) -> dict[Name, Record]:
-    """Held-out scores of each member, given its parents and the district's earlier members."""
-    report: dict[Name, Record] = {name: {} for name in district.parents}
-    for kind, fitted in candidates.items():
-        parts = [district.log_probs(fitted, part) for part in district.passes(rows)]
-        joint = torch.cat(parts, dim=1).cumsum(0)
-        before = torch.cat([torch.zeros_like(joint[:1]), joint[:-1]])
-        scores = (log_mean_exp(joint) - log_mean_exp(before)).mean(1)
-        for (name, mechanism), score, evidence in zip(fitted.items(), scores, before, strict=True):
-            report[name][mechanism.kind] = nats = float(score) - math.log(columns[name].scale)
-            if kind == chosen:
-                report[name] |= _prediction_score(district, name, mechanism, rows, evidence)
-                label = "categorical " * bool(mechanism.n_categories) + mechanism.kind
-                report[name] |= {"log_likelihood": nats, "mechanism": label}
-    return report
+    def _adopt(self, candidates: Candidates) -> None:
+        self.model.mechanisms |= candidates.mechanisms()
+        self.model.report |= candidates.report()
 
+    def _replace(self, name: Name, failure: str) -> None:
+        candidates = self.candidates[name]
+        kind = candidates.ranking.pop(0)
+        if not candidates.ranking:
+            remedy = "Look for wrong cells, or take its logarithm."
+            remedy = remedy if self.kinds[name] == "auto" else "Leave its mechanism to 'auto'."
+            raise ValueError(
+                f"No mechanism fits {name!r}. The last was {kind!r}: {failure}. {remedy}"
+            )
+        self._adopt(candidates)
 
-def _prediction_score(
-    district: District, name: Name, mechanism: Fitted, rows: Tensor, evidence: Tensor
-) -> Record:
-    """R² or accuracy. `evidence` (rows, draws) holds the log weights of the latents' draws."""
-    values, weights = district.data[name][rows], evidence.softmax(-1)
-    mean = mechanism.mean(*district.inputs(name, mechanism, rows))
-    if mechanism.n_categories:
-        predicted = (mean * weights[..., None]).sum(1).argmax(-1)
-        return {"accuracy": float((predicted == values).float().mean())}
-    error = (values - (mean * weights).sum(1)).square().mean()
-    spread = values.var(correction=0)
-    return {"r2": float(1 - error / spread) if spread > 0 else math.nan}
+    def _amend(self, cause: Name, effect: Name) -> None:
+        """Fit each variable with its strongest missing arrow now, since the rows are not kept."""
+        is_done = any(effect == amendment.effect for amendment in self.model.amendments)
+        if is_done or effect in self.graph.ancestors(cause):
+            return
+        kind = self.candidates[effect].ranking[0].replace("observed", "linear")
+        kinds = dict.fromkeys(self.graph._district(effect), kind)
+        if kind == "linear" and self.kinds[effect] == "auto" and len(kinds) == 1:
+            kinds[effect] = "smooth"  # The new parent's effect may be curved.
+        candidates = self._candidates(self.graph._with_edge(cause, effect), effect, kinds)
+        self.model.amendments.append(Amendment(cause, effect, candidates.mechanisms()))
+
+    def _observed(self, name: Name) -> list[np.ndarray]:
+        """The variable and its parents, in the rows that have them all."""
+        names = [name, *self.graph.parents(name)]
+        rows = complete_rows(self.data, names)
+        return [self.data[each][rows] for each in names]
+
+    def _check_table(self, name: Name) -> None:
+        graph, district = self.graph, self.graph._district(name)
+        read = list(dict.fromkeys(n for each in district for n in (each, *graph.parents(each))))
+        check_rows(len(complete_rows(self.data, read)), read)
+        parents = [self.model.columns[parent] for parent in graph.parents(name)]
+        check_parents(name, parents, self._observed(name)[1:])
+
+    def _check_determined(self, name: Name) -> None:
+        """Refuse a parent that is a curved function of the others, such as their product."""
+        parents = self.graph.parents(name)
+        for parent in parents:
+            record, sources = self.model.report[parent], self.graph.parents(parent)
+            is_exact = record["mechanism"] != "linear" and record.get("r2", 0) > DETERMINED
+            if is_exact and set(sources) <= set(parents):
+                raise inseparable(name, parent, sources)
+
+    @torch.no_grad()
+    def _first_failure(self) -> tuple[Name, str] | None:
+        """Draw the whole model, and compare each variable with the table."""
+        graph, model, drawn = self.graph, self.model, dict[Name, Tensor]()
+        keys = graph.variables + graph.confounders
+        points = torch.quasirandom.SobolEngine(len(keys), scramble=True, seed=0).draw(CHECK_DRAWS)
+        noise = dict(zip(keys, normal_quantiles(points).float().T, strict=True))
+        for name in graph.variables:
+            variable, record = Variable(model, name), model.report[name]
+            if record["loses"]:
+                return name, "it predicts held-out rows worse than a constant does"
+            inputs = [drawn[p] for p in variable.reads], [noise[s] for s in variable.sources]
+            (observed, *parents), ancestors = self._observed(name), graph.ancestors(name)
+            has_gaps = any(np.isnan(self.data[each]).any() for each in (name, *ancestors))
+            if ancestors and not has_gaps:
+                self._keep_mean(variable, *inputs)
+            drawn[name] = compared = variable(*inputs)
+            # Gaps and a wrong graph make the drawn parents unlike the table's, so it gets those.
+            is_upset = has_gaps or any(a.effect in ancestors for a in model.missing_arrows or ())
+            if is_upset:
+                rows = np.arange(CHECK_DRAWS) * len(observed) // CHECK_DRAWS
+                compared = variable([torch.tensor(codes[rows]) for codes in parents], inputs[1])
+            # The table's parents do not go with fresh hidden causes.
+            is_comparable = not (is_upset and graph._hidden(name))
+            if is_comparable and (how := mismatch(variable.column, compared.numpy(), observed)):
+                return name, how
+            if not variable.column.categories:
+                for prefix, values in ("", observed), ("drawn_", drawn[name].numpy()):
+                    record[f"{prefix}mean"] = float(values.mean())
+                    record[f"{prefix}spread"] = spread(values)
+        return None
+
+    def _keep_mean(self, variable: Variable, parents: list[Tensor], sources: list[Tensor]) -> None:
+        """Shift its draws towards the table's mean, so that errors do not add up along a path."""
+        mechanism, record = self.model.mechanisms[variable.name], self.model.report[variable.name]
+        if isinstance(mechanism, Regression) and mechanism.noise:
+            most = MAX_SHIFT * variable.column.scale * max(1 - record["r2"], 0) ** 0.5
+            gap = variable.column.center - float(variable(parents, sources, mean=True).mean())
+            record["shift"] = mechanism.shift = float(np.clip(mechanism.shift + gap, -most, most))

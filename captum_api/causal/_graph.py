@@ -122,16 +122,30 @@ class CausalGraph:
     def _ancestry(self, reads: Iterable[Name]) -> Ancestry:
         return Ancestry(self._parents, self._known(reads))
 
+    def _with_edge(self, cause: Name, effect: Name) -> "CausalGraph":
+        """A copy in which `cause` is the last parent of `effect`, and the rest keep their order."""
+        edges = [*self.edges, (cause, effect)]
+        graph = CausalGraph(edges, self.confounders, variables=self.variables)
+        graph._parents |= self._parents | {effect: (*self._parents[effect], cause)}
+        return graph
+
+    def _district(self, variable: Name, among: Iterable[Name] | None = None) -> list[Name]:
+        """The variable, and those `among` that a path of hidden causes joins to it."""
+        links = nx.empty_graph(self.variables if among is None else [*among, variable])
+        links.add_edges_from(pair for pair in self.confounders if set(pair) <= set(links))
+        found = nx.node_connected_component(links, variable)
+        return [name for name in self.variables if name in found]
+
     def _hidden(self, variable: Name) -> tuple[tuple[Name, Name], ...]:
         return tuple(pair for pair in self.confounders if variable in pair)
 
-    def _known(self, names: Any, argument: str = "names") -> list[Name]:
+    def _known(self, names: Any, argument: str = "names", advice: str = "") -> list[Name]:
         """The names, each of which must be a variable."""
         names = as_names(names, argument)
         for name in names:
             if name not in self._parents:
                 hint = suggestion(name, self.variables)
-                raise ValueError(f"The graph has no variable {name!r}. {hint}")
+                raise ValueError(f"The graph has no variable {name!r}. {hint} {advice}".rstrip())
         return names
 
 

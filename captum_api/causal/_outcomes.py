@@ -11,9 +11,9 @@ from torch import Tensor
 
 from .._base import listed
 from .._task import output_matrix, weight_of
-from ..game import Model
+from ..game import Model as UsersModel
 from ._ancestry import Name
-from ._scm import StructuralCausalModel, Variable
+from ._model import Model, Variable
 
 MODULE_BATCH = 4096
 FRAME_BATCH = 131_072  # scikit-learn has a large cost for each call
@@ -22,9 +22,11 @@ FRAME_BATCH = 131_072  # scikit-learn has a large cost for each call
 class VariableOutcome(Variable):
     """A variable's expectation, or the probability of one of its categories."""
 
-    def __init__(self, scm: StructuralCausalModel, name: Name, target: Any) -> None:
+    def __init__(self, scm: Model, name: Name, target: Any) -> None:
         super().__init__(scm, name)
         self.target, self.label = self._category(target), str(name)
+        mean = scm.report.get(name, {}).get("drawn_mean")
+        self.known_mean = None if mean is None else (mean, self.column.scale)
         self.worth = torch.arange(len(self.column.categories), dtype=torch.float64)
         if self.target is None:
             self.worth = self.column.to_numbers(self.worth)
@@ -64,16 +66,14 @@ class VariableOutcome(Variable):
 class ModelOutcome:
     """One output of a torch module, or of a function of a DataFrame."""
 
-    sources, label = (), None
+    sources, label, known_mean = (), None, None
 
-    def __init__(
-        self, scm: StructuralCausalModel, model: Callable, reads: Sequence[Name], target: Any
-    ) -> None:
+    def __init__(self, scm: Model, model: Callable, reads: Sequence[Name], target: Any) -> None:
         if target is not None and not isinstance(target, Integral):
             raise TypeError(f"`target` is the number of the model's output, but got {target!r}.")
-        self.model, self.reads = Model(model, None), tuple(reads)
+        self.model, self.reads = UsersModel(model, None), tuple(reads)
         self.target = None if target is None else int(target)
-        self.columns = [scm._columns[name] for name in reads]
+        self.columns = [scm.columns[name] for name in reads]
         self.batch_size = FRAME_BATCH if self.model.module is None else MODULE_BATCH
         if self.model.has_dropout:
             warnings.warn(

@@ -1,12 +1,11 @@
 """The structural causal model."""
 
-import copy
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -14,15 +13,29 @@ from tqdm import tqdm
 
 from .._base import check_choice, check_count, listed, settle_seed
 from ._ancestry import Name
+from ._checks import check_rows
 from ._columns import Column, check_complete, describe, select
 from ._file import read_model, write_model
-from ._fitting import Record, fit_mechanisms
+from ._fitting import MECHANISMS, Fitting
 from ._graph import CausalGraph
-from ._mechanisms import KINDS, Equation
+from ._mechanisms import Equation
+from ._model import Model, Variable
 
-MIN_ROWS = 10
 MAX_NUMBERS = 500_000_000  # draws × variables, which are held at once
-REPORT_COLUMNS = ["mechanism", "r2", "accuracy", "log_likelihood", *KINDS]
+REPORT_COLUMNS = ["mechanism", "r2", "accuracy", "log_likelihood", *MECHANISMS]
+REPORT_COLUMNS += ["mean", "drawn_mean", "spread", "drawn_spread", "shift"]
+EXTRAPOLATE = "Pass allow_extrapolation=True for a result that the data do not support."
+UNCHECKED = "No table can check an arrow's direction, or rule out hidden causes."
+
+
+class Report(pd.DataFrame):
+    """A table that ends on what it cannot show. What is taken from it is a plain DataFrame."""
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{UNCHECKED}"
+
+    def _repr_html_(self) -> str:
+        return f"{super()._repr_html_() or ''}<p>{UNCHECKED}</p>"
 
 
 class StructuralCausalModel:
@@ -47,10 +60,7 @@ class StructuralCausalModel:
 
     def __init__(self, graph: CausalGraph) -> None:
         self.graph = graph if isinstance(graph, CausalGraph) else CausalGraph(graph)
-        self._columns: dict[Name, Column] = {}
-        self._mechanisms: dict[Name, Any] = {}  # all `Fitted`, or all `Equation`
-        self._report: dict[Name, Record] = {}
-        self._refits: list[dict[Name, Any]] = []
+        self._model = Model(self.graph)
         self.unused_columns: list[Any] = []
 
     @classmethod
@@ -72,8 +82,8 @@ class StructuralCausalModel:
         missing = [name for name in graph.variables if not callable(equations.get(name))]
         if missing:
             raise ValueError(f"There is no function of (parents, noise) for {listed(missing)}.")
-        scm._columns = {name: Column(name) for name in graph.variables}
-        scm._mechanisms = {
+        scm._model.columns = {name: Column(name) for name in graph.variables}
+        scm._model.mechanisms = {
             name: Equation(name, graph.parents(name) + graph._hidden(name), equations[name])
             for name in graph.variables
         }
@@ -86,63 +96,84 @@ class StructuralCausalModel:
         mechanism: str | Mapping[Name, str] = "auto",
         categorical: Iterable[Name] = (),
         drop_missing: bool = False,
-        n_refits: int = 0,
+        n_refits: int = 10,
         seed: int | None = None,
         show_progress: bool = True,
     ) -> "StructuralCausalModel":
-        """Learn the mechanisms by maximum likelihood, and return this model.
+        """Learn the mechanisms, check them and the graph against the table, and return this model.
+
+        A mechanism whose draws are unlike the table, or that predicts worse than a constant, is
+        replaced by the next best. If none is left, an error names the variable.
 
         Args:
             frame: Observations, with a column for each variable. Other columns are not used,
                 and `unused_columns` names them.
-            mechanism: `"linear"`, `"network"`, `"flow"`, or `"auto"` to choose by held-out
-                likelihood; or a dict of these for some variables.
+            mechanism: `"linear"`, `"smooth"`, `"network"`, `"trees"`, `"flow"`, or `"auto"` to
+                choose by how well the mean of held-out rows is predicted; or a dict of these for
+                some variables.
             categorical: Columns of numbers to treat as categories. Text, bool, pandas categories
                 and columns with two values always are.
-            drop_missing: Whether to leave out the rows with missing values, or to refuse them.
-            n_refits: How many more models to fit, each to rows drawn with replacement. Every
-                explanation then has `refit_values` and `fit_error`. Ten are a start, and make
-                fitting and explaining take eleven times as long.
+            drop_missing: Whether each mechanism leaves out the rows that lack its own variable or
+                a parent. Otherwise missing values are refused.
+            n_refits: How many more models to fit, each to rows weighted at random. Their spread
+                is the fit's part of an explanation's `margin`. With 0, explaining takes an
+                eleventh of the time, and the result has no margin.
             seed: An integer leaves the global generator alone; `None` draws from it.
             show_progress: Whether to show a bar, and the unused columns, on standard error.
         """
         if not isinstance(mechanism, Mapping):
             mechanism = dict.fromkeys(self.graph.variables, mechanism)
         for name in self.graph._known(mechanism):
-            check_choice("mechanism", mechanism[name], ("auto", *KINDS))
+            check_choice("mechanism", mechanism[name], ("auto", *MECHANISMS))
         kinds = {name: mechanism.get(name, "auto") for name in self.graph.variables}
         categorical = self.graph._known(categorical, "categorical")
         if check_count("n_refits", n_refits, least=0) == 1:
             raise ValueError("n_refits is 1, and one refit shows no spread. Pass 0, or at least 2.")
-        given, frame = frame, self._complete_rows(frame, drop_missing)
-        unused = [name for name in given.columns if name not in kinds]
+        table = self._table(frame, drop_missing)
+        unused = [name for name in frame.columns if name not in kinds]
         if unused and show_progress:
             print(f"Not in the graph, so not used: {listed(unused, 30)}", file=sys.stderr)
-        columns = {name: describe(name, frame[name], name in categorical) for name in kinds}
-        generator = torch.Generator().manual_seed(settle_seed(seed))
-        total = len(kinds) * (1 + n_refits)
-        bar = tqdm(total=total, desc="Fitting", unit="variable", disable=not show_progress)
+        columns, data = {}, {name: np.full(len(table), np.nan) for name in kinds}
+        for name, values in table.items():
+            known = values.notna().to_numpy()
+            check_rows(known.sum(), [name])
+            columns[name] = describe(name, values[known], name in categorical)
+            data[name][known] = columns[name].encode(values[known]).numpy()
+        fitting = Fitting(self.graph, columns, data, kinds, settle_seed(seed))
+        bar = tqdm(total=2 * len(kinds), desc="Fitting", unit="step", disable=not show_progress)
         with bar, torch.inference_mode(False), torch.enable_grad():
-            data = {
-                name: c.standardise(c.encode(frame[name])).float() for name, c in columns.items()
-            }
-            fit = partial(fit_mechanisms, self.graph, columns, data, kinds, generator, bar.update)
-            fitted, refits = fit(), [fit(resample=True)[0] for _ in range(n_refits)]
-        (self._mechanisms, self._report), self._refits = fitted, refits
-        self._columns, self.unused_columns = columns, unused
+            self._model, self.unused_columns = fitting.run(n_refits, bar.update), unused
         return self
 
     @property
     def report(self) -> pd.DataFrame:
-        """How well each variable is fitted, on the fifth of the rows that was held out.
+        """How well each variable is fitted, on rows that were held out.
 
         The columns are the chosen `mechanism`; its `r2`, or its `accuracy` for categories; its
-        `log_likelihood` for one row, in nats; and that of each kind which was tried.
+        `log_likelihood` for one row, in nats, and that of each kind which was tried; and the
+        table's `mean` and `spread` (the mean distance from it) beside those of the model's draws.
+        Outside flows and hidden causes, a number's likelihood takes its errors to be normal.
+
+        `missing_arrows` has the check of the graph. No table can check an arrow's direction, or
+        rule out a hidden cause of two variables that an arrow joins.
         """
         self._check_fitted("has a report")
-        records = [self._report[name] for name in self.graph.variables]
+        records = [self._model.report[name] for name in self.graph.variables]
         index = pd.Index(self.graph.variables, name="variable")
-        return pd.DataFrame(records, index=index, columns=REPORT_COLUMNS)
+        return Report(records, index=index, columns=REPORT_COLUMNS)
+
+    @property
+    def missing_arrows(self) -> pd.DataFrame:
+        """The pairs that depend on each other in the table, where the graph says that they cannot.
+
+        Each has a `cause` and an `effect`, though the arrow may run the other way or be a hidden
+        cause; their partial `correlation`, by which they are sorted; and a `p_value` that allows
+        for the number of tests.
+        """
+        if self._model.missing_arrows is None:
+            raise ValueError("This model's graph was not checked against a table. Call `fit`.")
+        columns = ["cause", "effect", "correlation", "p_value"]
+        return pd.DataFrame(map(vars, self._model.missing_arrows), columns=columns)
 
     @property
     def categories(self) -> dict[Name, tuple[Any, ...]]:
@@ -151,85 +182,80 @@ class StructuralCausalModel:
 
     @torch.no_grad()
     def sample(
-        self, n_rows: int, do: Mapping[Name, Any] | None = None, *, seed: int | None = None
+        self,
+        n_rows: int,
+        do: Mapping[Name, Any] | None = None,
+        *,
+        allow_extrapolation: bool = False,
+        seed: int | None = None,
     ) -> pd.DataFrame:
         """Draw rows, with the variables in `do` set to the given values.
 
-        For one seed, the noise is the same under every intervention.
+        For one seed, the noise is the same under every intervention. A value far outside the
+        fitted data is refused, unless `allow_extrapolation`.
         """
         self._check_ready()
         check_draws("n_rows", n_rows, len(self.graph.variables))
         do = dict(do or {})
         codes = {name: self._set(name, do[name]).expand(n_rows) for name in self.graph._known(do)}
+        for name, code in codes.items():
+            if self._columns[name].is_far(code[0]) and not allow_extrapolation:
+                raise ValueError(f"{self._columns[name].describe_far(code[0])}. {EXTRAPOLATE}")
         generator = torch.Generator().manual_seed(settle_seed(seed))
         noise = {
-            key: torch.randn(n_rows, generator=generator, dtype=self._dtype)
+            key: torch.randn(n_rows, generator=generator, dtype=self._model.dtype)
             for key in self.graph.variables + self.graph.confounders
         }
         for name in self.graph.variables:
             if name not in do:
-                draw = Variable(self, name)
+                draw = Variable(self._model, name)
                 codes[name] = draw([codes[p] for p in draw.reads], [noise[s] for s in draw.sources])
         return pd.DataFrame({name: c.decode(codes[name]) for name, c in self._columns.items()})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a fitted model and its refits to one safetensors file, atomically."""
+        """Write a fitted model and its refits to one safetensors file, atomically.
+
+        It holds summaries of the columns, and none of the table's rows.
+        """
         self._check_fitted("can be saved")
-        write_model(
-            path, self.graph, self._columns, self._report, [self._mechanisms, *self._refits]
-        )
+        write_model(path, self._model)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "StructuralCausalModel":
         """Read a file that `save` wrote. Nothing in it is run."""
-        graph, columns, report, (mechanisms, *refits) = read_model(path)
-        scm = cls(graph)
-        scm._columns, scm._report = columns, report
-        scm._mechanisms, scm._refits = mechanisms, refits
+        model = read_model(path)
+        scm = cls(model.graph)
+        scm._model = model
         return scm
 
-    def _refitted(self) -> list["StructuralCausalModel"]:
-        """Each refit as a model of its own."""
-        models = [copy.copy(self) for _ in self._refits]
-        for model, mechanisms in zip(models, self._refits, strict=True):
-            model._mechanisms, model._refits = mechanisms, []
-        return models
-
     @property
-    def _dtype(self) -> torch.dtype:
-        return torch.float32 if self._report else torch.get_default_dtype()
+    def _columns(self) -> dict[Name, Column]:
+        return self._model.columns
 
     def _set(self, name: Name, value: Any) -> Tensor:
         if getattr(value, "ndim", None) == 0:
             value = value.item()
         if pd.api.types.is_list_like(value):
             raise TypeError(f"`do` takes one value for {name!r}, but got a {type(value).__name__}.")
-        code = self._columns[name].encode(pd.Series([value]))
-        self._columns[name].warn_if_far(code)
-        return code
+        return self._columns[name].encode(pd.Series([value]))
 
-    def _complete_rows(self, frame: pd.DataFrame, drop_missing: bool) -> pd.DataFrame:
+    def _table(self, frame: pd.DataFrame, drop_missing: bool) -> pd.DataFrame:
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(
                 f"`fit` takes a pandas DataFrame, but got a {type(frame).__name__}. Pass "
                 "`pandas.DataFrame(values, columns=names)`."
             )
         frame = select(frame, self.graph.variables)
-        if drop_missing:
-            frame = frame.dropna()
-        check_complete(frame, "pass `drop_missing=True` to leave those rows out")
-        if len(frame) < MIN_ROWS:
-            raise ValueError(
-                f"Fitting needs at least {MIN_ROWS} complete rows, but got {len(frame)}."
-            )
+        if not drop_missing:
+            check_complete(frame, "pass `drop_missing=True` to leave those rows out")
         return frame
 
     def _check_ready(self) -> None:
-        if not self._mechanisms:
+        if not self._model.mechanisms:
             raise ValueError("The model has no mechanisms. Call `fit`, or use `from_equations`.")
 
     def _check_fitted(self, what: str) -> None:
-        if not self._report:
+        if not self._model.report:
             raise ValueError(f"Only a model that `fit` has learnt from data {what}.")
 
 
@@ -240,18 +266,3 @@ def check_draws(name: str, count: int, n_variables: int, least: int = 1) -> int:
             "held in memory. Pass fewer."
         )
     return int(count)
-
-
-class Variable:
-    """Draws a variable's codes from those of `reads`, its parents, and the noise of `sources`."""
-
-    batch_size = 16_384
-
-    def __init__(self, scm: StructuralCausalModel, name: Name) -> None:
-        self.scm, self.name, self.column = scm, name, scm._columns[name]
-        self.reads, self.sources = scm.graph.parents(name), (*scm.graph._hidden(name), name)
-
-    def __call__(self, parents: list[Tensor], sources: list[Tensor], mean: bool = False) -> Tensor:
-        scm, pairs = self.scm, zip(self.reads, parents, strict=True)
-        inputs = [scm._columns[name].standardise(codes).to(scm._dtype) for name, codes in pairs]
-        return self.column.restore(scm._mechanisms[self.name].draw(inputs, sources, mean))

@@ -1,7 +1,9 @@
 """ν(S) = E[Y | do(S = x_S)] by sampling, for many coalitions and rows at once."""
 
+import copy
 import math
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +12,11 @@ from torch import Tensor
 from ..game import OnBatch
 from ._ancestry import Name
 from ._mechanisms import normal_quantiles
+from ._model import CHECK_DRAWS, Model, Variable
 from ._outcomes import ModelOutcome, Outcome
-from ._scm import StructuralCausalModel, Variable
 
 GROUPS = 20
+MAX_TRIES, BALANCE = 20, 0.005
 MAX_CELLS = 2**23  # numbers held at once: variables × coalitions × rows × draws
 
 
@@ -24,11 +27,9 @@ class Simulation:
     groups, then its mean without each one. Anything computed from them has a jackknife error.
     """
 
-    def __init__(
-        self, scm: StructuralCausalModel, outcome: Outcome, n_draws: int, seed: int
-    ) -> None:
-        self.scm, self.outcome = scm, outcome
-        self.ancestry = scm.graph._ancestry(outcome.reads)
+    def __init__(self, model: Model, outcome: Outcome, n_draws: int, seed: int) -> None:
+        self.model, self.outcome = model, outcome
+        self.ancestry = model.graph._ancestry(outcome.reads)
         self.n_groups = min(GROUPS, n_draws)
         size = math.ceil(n_draws / self.n_groups)
         self.n_draws = self.n_groups * size
@@ -36,11 +37,33 @@ class Simulation:
         self.capacity = max(1, MAX_CELLS // (self.n_draws * (len(self.ancestry.names) + 1)))
 
         generator = torch.Generator().manual_seed(seed)
-        sources = [key for name in self.ancestry.names for key in Variable(scm, name).sources]
-        self.noise = {
-            key: latin_normal(self.n_groups, size, generator).to(scm._dtype)
-            for key in dict.fromkeys([*sources, *outcome.sources])
-        }
+        sources = [key for name in self.ancestry.names for key in Variable(model, name).sources]
+        keys, least = dict.fromkeys([*sources, *outcome.sources]), math.inf
+        for _ in range(MAX_TRIES):
+            noise = {k: latin_normal(self.n_groups, size, generator).to(model.dtype) for k in keys}
+            if (imbalance := self._imbalance(noise)) < least:
+                self.noise, least = noise, imbalance
+            if least <= BALANCE:
+                break
+
+    def under(self, model: Model, outcome: Outcome) -> "Simulation":
+        """The same draws for another fit of the graph, so that only the fits differ."""
+        other = copy.copy(self)
+        other.model, other.outcome = model, outcome
+        return other
+
+    def _imbalance(self, noise: dict[Any, Tensor]) -> float:
+        """How far these draws put the outcome from its mean over many more, in its deviations.
+
+        A long tail can be drawn too often or too seldom. Such noise is drawn anew.
+        """
+        if self.outcome.known_mean is None or self.n_draws > CHECK_DRAWS // 4:
+            return 0.0
+        (mean, scale), nothing = self.outcome.known_mean, torch.zeros(1, len(self.ancestry.names))
+        trial = copy.copy(self)
+        trial.noise = noise
+        baseline = trial._group_means(nothing.bool().numpy(), nothing.double()).mean()
+        return abs(float(baseline) - mean) / scale
 
     def values(self, coalitions: np.ndarray, rows: Tensor, advance: OnBatch) -> Tensor:
         """Replicates (K, B, 1 + groups), for coalitions (K, ancestors) and codes (B, ancestors)."""
@@ -90,7 +113,7 @@ class Simulation:
             tables[name] = rows[None, :, position, None].expand(-1, -1, self.n_draws)
             versions[name] = np.zeros(len(coalitions), dtype=np.int64)
             if (wanted := free[:, position]).any():
-                drawn, inverse = compute(Variable(self.scm, name), wanted)
+                drawn, inverse = compute(Variable(self.model, name), wanted)
                 tables[name] = torch.cat([tables[name], drawn])
                 versions[name][wanted] = 1 + inverse
 

@@ -126,12 +126,20 @@ def count_walks(
     n_draws: int = 1000,
     max_evaluations: int = 10_000,
     evidence: bool | float | None = None,
+    backups: bool | float | None = None,
+    estimator: str = "auto",
 ) -> int:
     """The walks that `DoShapley.explain` would sample for a variable, or 0 if it would be exact.
 
     It needs no fitted model, and refuses the options that `explain` would refuse.
     """
-    settings = Settings(rule=rule, max_evaluations=max_evaluations, evidence=evidence)
+    settings = Settings(
+        rule=rule,
+        estimator=estimator,
+        max_evaluations=max_evaluations,
+        evidence=evidence,
+        backups=backups,
+    )
     plan, _ = find_route(graph._ancestry(graph.parents(outcome)), settings, n_draws)
     return 0 if plan.is_exact else plan.values.walks
 

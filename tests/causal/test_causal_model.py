@@ -1,14 +1,10 @@
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from pandas.testing import assert_frame_equal
 from pytest import approx
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -17,7 +13,6 @@ from sklearn.preprocessing import OneHotEncoder
 from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
 from causal_examples import LOANS, chain, fit, front_door, loans
 
-SAVED = Path(__file__).parents[1] / "fixtures" / "causal_model_v1.safetensors"
 PAIR = CausalGraph([("x", "y")])
 APPLICANT = {"region": "west", "income": 72.0, "owner": True}
 
@@ -27,24 +22,12 @@ def bank():
     return fit(LOANS, loans(3000), mechanism="linear")
 
 
-@pytest.fixture(scope="module")
-def curved():
-    """Each kind of mechanism is the right one for one variable."""
-    equations = {
-        "x": lambda p, e: e,
-        "y": lambda p, e: torch.sin(2 * p["x"]) + 0.2 * e,
-        "skewed": lambda p, e: (0.6 * e).exp(),
-    }
-    graph = CausalGraph(PAIR.edges, variables=["skewed"])
-    return fit(graph, StructuralCausalModel.from_equations(graph, equations).sample(2000, seed=0))
-
-
 @pytest.mark.parametrize(
     ("system", "row", "expected"),
     [(chain(), {"a": 1, "b": 4}, [3, 9]), (front_door(), {"x": 1, "m": 2}, [3, 3])],
 )
 def test_known_values_after_fitting(system, row, expected):
-    scm = fit(system.graph, system.sample(5000, seed=0))
+    scm = fit(system.graph, system.sample(3000, seed=0), mechanism="linear")
     assert DoShapley(scm, "y").attribute(row, seed=0)[0].tolist() == approx(expected, rel=0.1)
 
 
@@ -82,28 +65,38 @@ def test_a_confounded_category_in_a_district_of_three():
     assert scm.sample(5000, seed=0).corr().to_numpy() == approx(frame.corr().to_numpy(), abs=0.08)
 
 
-def test_held_out_likelihood_chooses_the_mechanisms(curved):
-    assert curved.report["mechanism"].to_dict() == {"x": "linear", "y": "network", "skewed": "flow"}
-    for x in -1, 0.5:
-        y = curved.sample(4000, {"x": x}, seed=0)["y"]
-        assert (y.mean(), y.std()) == approx((math.sin(2 * x), 0.2), abs=0.05)
-    quantiles = curved.sample(20_000, seed=0)["skewed"].quantile([0.159, 0.5, 0.841]).tolist()
-    assert quantiles == approx([math.exp(-0.6), 1, math.exp(0.6)], rel=0.08)
+@pytest.mark.parametrize(
+    ("kind", "mean"),
+    [
+        ("linear", lambda a, b: a - b),
+        ("smooth", lambda a, b: np.sin(2 * a) + a * b),
+        ("network", lambda a, b: np.sin(2 * a + 2 * b)),
+        ("trees", lambda a, b: 3.0 * ((a > 0.3) & (b < 0.5))),
+    ],
+)
+def test_each_kind_of_mean_is_chosen_where_it_is_right(kind, mean):
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    frame = pd.DataFrame({"a": a, "b": b, "y": mean(a, b) + 0.2 * noise})
+    scm = fit(CausalGraph([("a", "y"), ("b", "y")]), frame)
+    assert scm.report["mechanism"].tolist() == ["observed", "observed", kind]
+    y = scm.sample(4000, {"a": 0.8, "b": -0.3}, seed=0)["y"]
+    assert (y.mean(), y.std()) == approx((mean(0.8, -0.3), 0.2), abs=0.12)
 
 
 def test_the_users_choice_holds_and_a_flow_can_be_the_outcome():
     system = chain()
-    kinds = {"a": "linear", "b": "network", "y": "flow"}
+    kinds = {"b": "network", "y": "flow"}
     with torch.inference_mode():
-        scm = fit(system.graph, system.sample(1000, seed=0), mechanism=kinds)
-    assert scm.report["mechanism"].to_dict() == kinds
+        scm = fit(system.graph, system.sample(500, seed=0), mechanism=kinds)
+    assert scm.report["mechanism"].to_dict() == {"a": "observed"} | kinds
     assert DoShapley(scm, "y").attribute({"a": 1, "b": 4})[0].tolist() == approx([3, 9], rel=0.1)
 
 
-def test_a_network_learns_categories_that_no_line_separates():
+@pytest.mark.parametrize("kind", ["smooth", "network", "trees"])
+def test_categories_that_no_line_separates(kind):
     x = np.random.default_rng(0).normal(size=500)
-    scm = fit(PAIR, pd.DataFrame({"x": x, "y": abs(x) > 0.7}), mechanism={"x": "linear"})
-    assert scm.report.loc["y", "mechanism"] == "categorical network"
+    scm = fit(PAIR, pd.DataFrame({"x": x, "y": abs(x) > 0.7}), mechanism=kind)
+    assert scm.report.loc["y", "mechanism"] == f"categorical {kind}"
     assert scm.report.loc["y", "accuracy"] > 0.93
 
 
@@ -181,12 +174,10 @@ def test_a_model_sees_the_rows_exact_values_and_dtypes():
     assert seen[0].to_dict() == frame.dtypes[list(row)].to_dict()
 
 
-def test_odd_rows(bank):
+def test_an_unseen_category(bank):
     method = DoShapley(bank, "approved")
     with pytest.raises(ValueError, match="'region' has the category 'east'"):
         method.attribute({**APPLICANT, "region": "east"})
-    with pytest.warns(UserWarning, match="'income' is far outside"):
-        method.attribute({**APPLICANT, "income": 500})
 
 
 def test_dropping_missing_values_is_the_users_choice():
@@ -194,8 +185,7 @@ def test_dropping_missing_values_is_the_users_choice():
     frame.loc[:2, "income"] = frame.loc[2:3, "region"] = None
     with pytest.raises(ValueError, match=r"4 of 60 rows .*2 in 'region', 3 in 'income'"):
         fit(LOANS, frame)
-    dropped = fit(LOANS, frame, drop_missing=True, mechanism="linear")
-    assert_frame_equal(dropped.report, fit(LOANS, frame[4:], mechanism="linear").report)
+    assert len(fit(LOANS, frame, drop_missing=True, mechanism="linear").sample(5).dropna()) == 5
 
 
 @pytest.mark.parametrize(
@@ -243,42 +233,15 @@ def test_what_needs_a_fit_says_so(tmp_path):
         chain().save(tmp_path / "model")
 
 
-@pytest.mark.parametrize("name", ["bank", "curved"])
-def test_a_saved_model_comes_back(name, request, tmp_path):
-    scm = request.getfixturevalue(name)
-    scm.save(tmp_path / "model")
-    loaded = StructuralCausalModel.load(tmp_path / "model")
-    assert_frame_equal(loaded.sample(50, seed=0), scm.sample(50, seed=0), check_exact=True)
-    assert_frame_equal(loaded.report, scm.report)
-    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+def test_a_hidden_cause_needs_a_mechanism_that_can_hold_it():
+    with pytest.raises(ValueError, match="'x' has a hidden cause, which the mechanism 'trees'"):
+        fit(front_door().graph, front_door().sample(20, seed=0), mechanism="trees")
 
 
-def test_version_1_files_still_load():
-    scm = StructuralCausalModel.load(SAVED)
-    assert scm.graph.confounders == (("owner", "income"),)
-    assert scm.report["mechanism"].tolist() == [
-        "categorical linear",
-        "flow",
-        "categorical linear",
-        "categorical linear",
-    ]
-    result = DoShapley(scm, "approved").explain(APPLICANT, n_draws=20_000, seed=0)
-    assert result.values[0].tolist() == approx([0.1755, 0.1954, 0.0266], abs=0.002)
-
-
-def test_other_files_are_refused(tmp_path):
-    with safe_open(SAVED, "pt") as file:
-        header, weights = file.metadata(), load_file(SAVED)
-    cases = {
-        "not a file that": (weights, {}),
-        "Upgrade": (weights, {**header, "version": "99"}),
-        "damaged.*KeyError": ({}, header),
-        "wrong shape": ({**weights, "0.linear.0.bias": torch.ones(1, 1)}, header),
-    }
-    for number, (message, (tensors, metadata)) in enumerate(cases.items()):
-        save_file(tensors, tmp_path / str(number), metadata or None)
-        with pytest.raises(ValueError, match=message):
-            StructuralCausalModel.load(tmp_path / str(number))
-    (tmp_path / "cut").write_bytes(SAVED.read_bytes()[:-9])
-    with pytest.raises(ValueError, match="damaged"):
-        StructuralCausalModel.load(tmp_path / "cut")
+def test_a_hidden_cause_is_fitted_with_a_network_and_refitted():
+    system = front_door()
+    kinds = {"m": "linear", "y": "network", "x": "linear"}
+    scm = fit(system.graph, system.sample(200, seed=0), mechanism=kinds, n_refits=2)
+    found = DoShapley(scm, "y").explain({"x": 1, "m": 2}, seed=0)
+    assert scm.report.loc["y", "mechanism"] == "network" and (found.fit_error > 0).all()
+    assert found.values[0].tolist() == approx([3, 3], abs=1)

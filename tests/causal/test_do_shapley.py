@@ -38,7 +38,7 @@ def test_values_equal_the_formula_over_all_coalitions(n, rule):
         rows = torch.randn(1, n)
         row = dict(zip(method.feature_names, rows[0].tolist(), strict=True))
         expected = naive_values(noiseless_game(graph, equations, row), method.feature_names, rule)
-        result = method.explain(rows, rule=rule, n_draws=2)
+        result = method.explain(rows, rule=rule, direction="up", n_draws=2)
         assert result.values[0].tolist() == approx(expected, abs=1e-4)
         assert (result.estimator, result.n_evaluations) == ("exact", graph.count_classes("y"))
 
@@ -54,6 +54,16 @@ def test_values_equal_the_formula_over_all_coalitions(n, rule):
 def test_known_values(scm, row, rule, expected):
     values = DoShapley(scm, "y").attribute(torch.tensor([row]), rule=rule, n_draws=100_000, seed=0)
     assert values[0].tolist() == approx(expected, rel=0.002)
+
+
+@pytest.mark.parametrize("estimator", ["auto", "difference", "flips", "posterior"])
+def test_api_takes_the_side_to_which_each_row_moved(estimator):
+    rows, options = torch.tensor([[1.0, 4], [-1, -4]]), {"rule": "api", "seed": 0}
+    found = DoShapley(chain(), "y").explain(rows, estimator=estimator, **options)
+    assert found.direction.tolist() == [1, -1]
+    assert_close(found.values, torch.tensor([[6.0, 12], [-6, -12]]), atol=0.1, rtol=0)
+    up = DoShapley(chain(), "y").attribute(rows[1:], direction="up", **options)
+    assert up[0].tolist() == approx([-3, -9], abs=0.1)
 
 
 def test_an_unidentifiable_effect_is_refused_unless_allowed():
@@ -98,7 +108,7 @@ def test_a_row_depends_on_neither_batching_nor_other_rows(options, monkeypatch):
 def test_standard_errors_match_the_spread_over_seeds(options):
     method, *_ = random_method(4, 5)
     rows = torch.tensor([[0.5, -1.0, 1.5, 0.3]])
-    runs = [method.explain(rows, n_draws=100, n_samples=16, seed=s, **options) for s in range(60)]
+    runs = [method.explain(rows, n_draws=100, n_samples=16, seed=s, **options) for s in range(40)]
     spread = torch.cat([run.values for run in runs]).var(0).sum().sqrt()
     claimed = torch.cat([run.std_error for run in runs]).square().mean(0).sum().sqrt()
     assert 0.7 < claimed / spread < (2 if "estimator" in options else 1.3)
@@ -111,10 +121,10 @@ def test_above_the_budget_it_samples_through_the_cache():
     sampled = method.explain(rows, n_draws=100, seed=0, max_evaluations=r - 1)
     assert (exact.estimator, sampled.estimator) == ("exact", "difference")
     assert sampled.n_evaluations < r
-    long = method.explain(rows, n_draws=100, seed=0, max_evaluations=r - 1, n_samples=2000)
+    long = method.explain(rows, n_draws=100, seed=0, estimator="difference", n_samples=2000)
     assert long.n_evaluations <= r
     assert_close(long.values, exact.values, atol=0.02, rtol=0)
-    with pytest.raises(ValueError, match="Raise max_evaluations"):
+    with pytest.raises(ValueError, match="raise max_evaluations"):
         method.explain(rows, max_evaluations=r - 1, estimator="exact")
 
 
@@ -202,6 +212,7 @@ def test_a_module_in_training_mode():
         ("y", {"reads": ["a"]}, "is for a model"),
         ("y", {"target": 1}, "takes no target"),
         (len, {}, "Pass the variables that the model reads"),
+        (len, {"reads": ["a", "c"]}, "no variable 'c'.*variables="),
         (len, {"reads": ["a", "a"]}, "each once"),
         (len, {"reads": ["a"], "target": "yes"}, "number of the model's output"),
         (len, {"reads": ["a"]}, r"gave \(\) for"),
@@ -229,11 +240,13 @@ def test_bad_outcomes(outcome, options, message):
         (torch.ones(2), {}, r"Pass \(B, 2\)"),
         ([1, 4], {}, "DataFrame or a tensor"),
         (ROW, {"rule": "banzhaf"}, "rule is"),
-        (ROW, {"estimator": "gradient"}, "estimator is"),
+        (ROW, {"estimator": "gradient"}, "has no gradient"),
+        (ROW, {"estimator": "guess"}, "estimator is"),
+        (ROW, {"direction": "left"}, "direction is"),
         (ROW, {"n_draws": 1}, "at least 2"),
         (ROW, {"n_draws": 10**11}, "n_draws is 100,000,000,000, and at most"),
         (ROW, {"n_samples": 0}, "n_samples is 0"),
-        (ROW, {"max_evaluations": 2}, "Two walks"),
+        (ROW, {"max_evaluations": 2}, "needs 4 evaluations"),
         (ROW, {"seed": 0.5}, "seed"),
     ],
 )

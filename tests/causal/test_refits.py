@@ -1,13 +1,10 @@
-from pathlib import Path
-
 import pytest
 import torch
 
+from captum_api import Explanation
 from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
 from captum_api.visualization import plot_bars
 from causal_examples import LOANS, chain, fit, loans
-
-FORMAT_2 = "causal_model_v2.safetensors"
 
 
 def test_the_spread_is_that_of_least_squares():
@@ -23,7 +20,7 @@ def test_the_spread_is_that_of_least_squares():
 
 def test_refits_leave_the_values_alone_and_are_saved(tmp_path):
     frame = loans(60)
-    frame.loc[0, "region"] = "east"  # Some refits never see it.
+    frame.loc[0, "region"] = "east"  # A category of one row.
     plain, scm = (fit(LOANS, frame, mechanism="linear", n_refits=count) for count in (0, 3))
     scm.save(tmp_path / "model")
     without, found, again = (
@@ -33,17 +30,35 @@ def test_refits_leave_the_values_alone_and_are_saved(tmp_path):
     assert without.fit_error is None and torch.equal(without.values, found.values)
     assert found.refit_values.shape == (2, 3, 3) and (found.fit_error > 0).all()
     assert torch.equal(again.refit_values, found.refit_values)
-    assert "region = east" in repr(found) and "; refits " in repr(found)
+    assert "region = east" in repr(found)
     dots = plot_bars(found[1]).axes[0].collections[-1].get_offsets()[:, 0]
     assert sorted(dots) == sorted(found.refit_values[1].flatten().tolist())
 
 
-def test_a_file_of_format_2_keeps_its_refits():
-    scm = StructuralCausalModel.load(Path(__file__).parents[1] / "fixtures" / FORMAT_2)
-    found = DoShapley(scm, "y").explain({"a": 1.0, "b": 4.0}, seed=0)
-    values = torch.cat([found.values, found.refit_values[0]])  # fitted to 2,000 rows of `chain`
-    assert values.flatten().tolist() == pytest.approx([3, 9] * 3, abs=0.4)
-    assert len(values.unique()) == 6
+def test_the_margin_holds_the_truth_of_a_small_table():
+    held = []
+    for seed in range(15):
+        scm = fit(chain().graph, chain().sample(200, seed=seed), seed=seed, n_refits=10)
+        found = DoShapley(scm, "y").explain({"a": 1, "b": 4}, n_draws=200, seed=seed)
+        held += ((found.values - torch.tensor([3, 9])).abs() <= found.margin)[0].tolist()
+        assert (found.margin < 2.5).all() and (found.margin > 4 * found.std_error).all()
+    assert sum(held) >= 26
+
+
+def test_refits_are_the_default_and_only_a_fit_needs_them(tmp_path):
+    frame, row = chain().sample(50, seed=0), {"a": 1, "b": 4}
+    usual = StructuralCausalModel(chain().graph).fit(frame, seed=0, show_progress=False)
+    models = usual, fit(chain().graph, frame, n_refits=0), chain()
+    covered, quick, given = (DoShapley(m, "y").explain(row, n_draws=100, seed=0) for m in models)
+    assert covered.refit_values.shape[1] == 10
+    assert f"± {covered.margin[0, 0]:.2g}" in repr(covered)
+    assert covered.to_frame()["margin"].tolist() == covered.margin[0].tolist()
+    assert quick.margin.isnan().all() and "±" not in repr(quick) and (quick.std_error > 0).all()
+    torch.testing.assert_close(given.margin, 2.093 * given.std_error, rtol=1e-3, atol=0)
+    for found in covered, quick, given:
+        found.save(tmp_path / "e")
+        margin = Explanation.load(tmp_path / "e").margin
+        torch.testing.assert_close(margin, found.margin, equal_nan=True)
 
 
 def test_unused_columns_are_named(capsys):

@@ -1,7 +1,7 @@
 """What an explanation can be about. A new task adds a file here."""
 
 from ._answer import Answer
-from ._outcome import Outcome
+from ._outcome import MissingArrow, Outcome
 from ._photograph import Photograph
 from ._subject import Subject
 from ._table import Table

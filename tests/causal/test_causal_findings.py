@@ -27,8 +27,20 @@ def test_setting_a_cause_is_enough_for_its_effects(options):
     assert both.complete == ("estimator" not in options)
 
 
+@pytest.mark.parametrize("options", [{}, {"estimator": "difference"}])
+def test_a_cause_backs_up_its_effect(options):
+    found = DoShapley(SYSTEM, "y").explain(ROWS, n_draws=40, backups=True, seed=0, **options)
+    names = found.feature_names
+    covers = {names[one.feature]: [names[i] for i in one.cover] for one in found.backups[1]}
+    assert covers == {"b": ["valve"], "valve": ["b"]}
+    lost = dict(zip(names, found.leave_one_out[1].tolist(), strict=True))
+    assert lost == pytest.approx(dict.fromkeys(names, 0) | {"pump": 1}, abs=0.02)
+
+
 def test_an_outcome_without_causes_has_none():
-    (evidence,) = DoShapley(SYSTEM, "lone").explain({"a": 1}, evidence=True).evidence
+    found = DoShapley(SYSTEM, "lone").explain({"a": 1}, evidence=True, backups=True)
+    (evidence,) = found.evidence
+    assert found.backups == [[]]
     assert evidence.sufficient == evidence.necessary == [] and evidence.complete
 
 
