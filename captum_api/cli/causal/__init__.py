@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from .._arguments import add_evidence, add_out, positive_int
+from .._arguments import (
+    FORWARD_ESTIMATORS,
+    add_backups,
+    add_direction,
+    add_estimator,
+    add_evidence,
+    add_out,
+    positive_int,
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -34,6 +42,7 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument("--target", metavar="CATEGORY", help="explain this category's probability")
     add_evidence(parser)
+    add_backups(parser)
     parser.set_defaults(run=f"{__name__}._run")
 
     group = parser.add_argument_group("the causal model")
@@ -52,16 +61,16 @@ def add_parser(subparsers: Any) -> None:
     )
     group.add_argument(
         "--mechanism",
-        choices=["auto", "linear", "network", "flow"],
+        choices=["auto", "linear", "smooth", "network", "trees", "flow"],
         default="auto",
-        help="default: auto, by held-out likelihood",
+        help="default: auto, which best predicts the mean of held-out rows",
     )
     group.add_argument(
         "--n-refits",
         type=int,
-        default=0,
+        default=10,
         metavar="K",
-        help="fit K more models to resampled rows, and show the values' spread over them; try 10",
+        help="the further fits that give the margin; 0 is quick, and gives none; default: 10",
     )
 
     group = parser.add_argument_group("reading the files")
@@ -72,7 +81,11 @@ def add_parser(subparsers: Any) -> None:
         metavar="NAME",
         help="a column of numbers that are categories; may be repeated",
     )
-    group.add_argument("--drop-missing", action="store_true", help="leave out incomplete rows")
+    group.add_argument(
+        "--drop-missing",
+        action="store_true",
+        help="fit each variable to the rows that have it and its parents",
+    )
     group.add_argument(
         "--keep-totals", action="store_true", help="keep a row that equals the sum of the others"
     )
@@ -83,6 +96,8 @@ def add_parser(subparsers: Any) -> None:
     group.add_argument(
         "--rule", choices=["shapley", "api"], default="shapley", help="default: shapley"
     )
+    add_direction(group)
+    add_estimator(group, FORWARD_ESTIMATORS)
     group.add_argument(
         "--n-draws",
         type=positive_int,

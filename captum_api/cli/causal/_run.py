@@ -11,7 +11,7 @@ from .._folder import Folder
 from .._terminal import printable
 from ._cells import read_table
 from ._edges import read_edges
-from ._report import FILES, print_fit, print_values, write_results
+from ._report import FILES, print_results, write_results
 from ._tables import find_name
 
 
@@ -35,25 +35,28 @@ def run(args: Namespace) -> int:
     _announce(graph, outcome, args)
     if unused:
         print(printable(f"Not in the graph, so not used: {listed(unused, 30)}"))
-    complete = table.dropna()
-    if len(complete) < len(table):
-        print(f"Left out {len(table) - len(complete)} of {len(table)} rows with missing values")
-    rows = _rows_to_explain(table, complete, graph.ancestors(outcome), args)
+    if gaps := int(table.isna().any(axis=1).sum()):
+        print(f"{gaps} of {len(table)} rows have missing values, and are used where they can be")
+    rows = _rows_to_explain(table, list(graph.ancestors(outcome)), args)
     # Text that the reader kept as text is a category, whatever it looks like.
-    categorical = list(complete.select_dtypes(exclude="number").columns)
-    target = _target(complete[outcome], outcome in categorical, args.target)
+    categorical = list(table.select_dtypes(exclude="number").columns)
+    target = _target(table[outcome].dropna(), outcome in categorical, args.target)
     out = Folder(args.out, FILES, [args.table, args.graph])
 
     scm = StructuralCausalModel(graph)
-    fitting = {key: getattr(args, key) for key in ("mechanism", "n_refits", "seed")}
-    scm.fit(complete, categorical=categorical, **fitting)
-    print_fit(scm)
+    fitting = {key: getattr(args, key) for key in ("mechanism", "drop_missing", "n_refits", "seed")}
+    scm.fit(table, categorical=categorical, **fitting)
     method = DoShapley(scm, outcome, target=target, allow_unidentifiable=args.allow_unidentifiable)
-    options = {key: getattr(args, key) for key in ("rule", "n_draws", "max_evaluations", "seed")}
-    explanation = method.explain(rows, **options, evidence=args.evidence, show_progress=True)
-    print_values(explanation, args.row)
+    options = _options(args, "direction", "seed")
+    explanation = method.explain(rows, **options, show_progress=True)
+    print_results(scm, explanation, args.row)
     write_results(out, args, scm, rows.index.tolist(), unused, explanation)
     return 0
+
+
+def _options(args: Namespace, *more: str) -> dict[str, Any]:
+    names = ("rule", "estimator", "n_draws", "max_evaluations", "evidence", "backups", *more)
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
 def _announce(graph: CausalGraph, outcome: str, args: Namespace) -> None:
@@ -65,8 +68,7 @@ def _announce(graph: CausalGraph, outcome: str, args: Namespace) -> None:
         )
     budget, n = args.max_evaluations, len(graph.variables) - 1
     count = graph.count_classes(outcome, limit=budget)
-    options = {key: getattr(args, key) for key in ("rule", "n_draws", "evidence")}
-    walks = count_walks(graph, outcome, max_evaluations=budget, **options)
+    walks = count_walks(graph, outcome, **_options(args))
     how = f"{walks} walks" if walks else "exact"
     irreducible = f"{count:,}" if count <= budget else f"over {budget:,}"
     print(f"Coalitions: {irreducible} irreducible, of 2^{n} ({how})")
@@ -85,10 +87,10 @@ def _announce(graph: CausalGraph, outcome: str, args: Namespace) -> None:
 def _check_missing(table: pd.DataFrame, args: Namespace) -> None:
     incomplete = table.isna().any(axis=1)
     remedy = "remove those variables from the graph"
-    if not incomplete.all():
-        remedy = "pass --drop-missing to leave those rows out; the first is on line "
+    if not (has_empty_column := table.isna().all().any()):
+        remedy = "pass --drop-missing to fit without those cells; the first is on line "
         remedy += f"{incomplete.idxmax()} of {args.table}"
-    if incomplete.all() or (incomplete.any() and not args.drop_missing):
+    if has_empty_column or (incomplete.any() and not args.drop_missing):
         counts = ", ".join(f"{n} in {name!r}" for name, n in table.isna().sum().items() if n)
         raise ValueError(
             f"{incomplete.sum()} of {len(table)} rows have missing values ({counts}). Fill them "
@@ -96,10 +98,10 @@ def _check_missing(table: pd.DataFrame, args: Namespace) -> None:
         )
 
 
-def _rows_to_explain(
-    table: pd.DataFrame, complete: pd.DataFrame, causes: tuple[str, ...], args: Namespace
-) -> pd.DataFrame:
+def _rows_to_explain(table: pd.DataFrame, causes: list[str], args: Namespace) -> pd.DataFrame:
     if args.row is None:
+        if (complete := table.dropna(subset=causes)).empty:
+            raise ValueError(f"No row has a value for each of {listed(causes)}. Fill some in.")
         count = min(args.max_rows, len(complete))
         return complete.sample(count, random_state=args.seed % 2**32).sort_index()
     if not 0 <= args.row < len(table):
@@ -114,7 +116,7 @@ def _target(values: pd.Series, is_text: bool, target: str | None) -> Any:
     """The category that --target names, checked before the long fit by one of the outcome alone."""
     name = values.name
     alone, texts = StructuralCausalModel(CausalGraph([], variables=[name])), [name] * is_text
-    alone.fit(values.to_frame(), mechanism="linear", categorical=texts, seed=0, show_progress=False)
+    alone.fit(values.to_frame(), categorical=texts, n_refits=0, seed=0, show_progress=False)
     categories = alone.categories.get(name, ())
     if target is None:
         if len(categories) > 2:
