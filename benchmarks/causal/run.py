@@ -1,26 +1,26 @@
-"""do-Shapley: error, refits, cost, a comparison with DoWhy, real data and memory.
+"""do-Shapley: error, cost, speed beside DoWhy, real data and growth with the rows.
 
-    python -m benchmarks.causal.run DATA_FOLDER [PART ...]
+    python -m benchmarks.causal.run DATA_FOLDER [PART ...] [--release FOLDER]
 
-DATA_FOLDER/causal holds sachs.csv, auto_mpg.csv and their *_edges.csv; only `real` reads it.
-`dowhy` needs DoWhy. Times are CPU seconds on one thread. Results are kept in
-benchmarks/results/causal.json, and a second run resumes.
+DATA_FOLDER/causal holds sachs.csv, auto_mpg.csv and their *_edges.csv. `dowhy` needs DoWhy, and
+`fit_time` compares with the checkout of another release. Times are CPU seconds on one thread.
+Results are kept in benchmarks/results/causal.json, and a second run resumes.
 """
 
 import argparse
-import multiprocessing
-import resource
+import os
+import subprocess
+import sys
+import tracemalloc
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
 
 from benchmarks.causal.peers import UncachedGame, dowhy_explain, dowhy_fit
 from benchmarks.causal.systems import chain, nonlinear, random_equations, random_graph
 from benchmarks.shared.saved_results import remember, timed
-from captum_api import importance
 from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
 from captum_api.estimators import Settings, estimate
 
@@ -51,43 +51,21 @@ def random_system(n_features, seed):
 
 def fitted_error(confounded, kind, seed):
     system = nonlinear(confounded)
-    rows = system.sample(50, seed=1000 + seed)
+    table, rows = system.sample(5000, seed=seed), system.sample(20, seed=1000 + seed)
     graph, mechanism = system.graph, kind
     if kind == "blind":
         graph, mechanism = CausalGraph(graph.edges), "auto"
-    scm, seconds = fit(graph, system.sample(5000, seed=seed), seed, mechanism=mechanism)
-    error = relative_error(
-        DoShapley(scm, "y").attribute(rows, seed=seed), true_values(system, rows)
-    )
+    scm, seconds = fit(graph, table, seed, mechanism=mechanism, n_refits=0)
+    values = DoShapley(scm, "y").attribute(rows, seed=seed, allow_extrapolation=True)
+    error = relative_error(values, true_values(system, rows))
     return {"confounded": confounded, "mechanism": kind, "error": error, "fit_s": seconds}
 
 
 def error(_):
-    kinds = ["linear", "network", "flow", "auto"]
+    kinds = ["linear", "auto"]
     cases = [(False, kind) for kind in kinds] + [(True, kind) for kind in [*kinds, "blind"]]
-    table = pd.DataFrame([kept(fitted_error, *case, seed) for seed in range(5) for case in cases])
-    print(table.groupby(["confounded", "mechanism"], sort=False).agg(["mean", "std"]))
-
-
-def refit_errors(seed):
-    system = nonlinear(confounded=False)
-    rows = system.sample(20, seed=1000 + seed)
-    scm, _ = fit(
-        system.graph, system.sample(1000, seed=seed), seed, mechanism="network", n_refits=10
-    )
-    found = DoShapley(scm, "y").explain(rows, seed=seed)
-    errors = (found.values - true_values(system, rows)).abs()
-    return {
-        "error": float(errors.mean()),
-        "std_error": float(found.std_error.mean()),
-        "fit_error": float(found.fit_error.mean()),
-        "within_2_std_errors": float((errors <= 2 * found.std_error).float().mean()),
-        "within_2_fit_errors": float((errors <= 2 * found.fit_error).float().mean()),
-    }
-
-
-def refits(_):
-    print(pd.Series(kept(refit_errors, 0)))
+    table = pd.DataFrame([kept(fitted_error, *case, seed) for seed in range(2) for case in cases])
+    print(table.groupby(["confounded", "mechanism"], sort=False).agg(["min", "max"]))
 
 
 def coalition_cost(n_features, seed, n_walks=1000, n_draws=200):
@@ -126,19 +104,21 @@ def coalitions(_):
     print("chain of 100:", kept(chain_cost, 100))
 
 
-def beside_dowhy(seed, n_rows=5):
+def beside_dowhy(seed, n_rows=2):
+    """DoWhy fits one model, so ours explains without its refits."""
     system = random_system(9, seed)
     graph, frame = system.graph, system.sample(2000, seed=seed)
     rows = system.sample(n_rows, seed=1000 + seed)
     each, truth = [rows.iloc[[i]] for i in range(n_rows)], true_values(system, rows)
 
-    scm, fit_s = fit(graph, frame, seed)
+    scm, fit_s = fit(graph, frame, seed, n_refits=0)
     method = DoShapley(scm, "y")
     ours, ours_s = timed(lambda: torch.cat([method.attribute(row, seed=seed) for row in each]))
     model, peer_fit_s = timed(dowhy_fit, graph, frame, seed)
     peer, peer_s = timed(lambda: torch.stack([dowhy_explain(model, graph, row) for row in each]))
     return {
         "classes": graph.count_classes("y"),
+        "missing_arrows": len(scm.missing_arrows),
         "fit_s": fit_s,
         "dowhy_fit_s": peer_fit_s,
         "row_s": ours_s / n_rows,
@@ -155,45 +135,77 @@ def dowhy(_):
     print(pd.DataFrame([kept(beside_dowhy, seed) for seed in range(3)]))
 
 
-def real(folder):
-    sachs = pd.read_csv(folder / "causal" / "sachs.csv")
-    sachs = np.log(sachs[sachs.pop("condition") == "cd3_cd28"])
-    cars = pd.read_csv(folder / "causal" / "auto_mpg.csv")
-    for name, frame, outcomes in (
-        ("sachs", sachs, ["akt", "erk", "p38"]),
-        ("auto_mpg", cars, ["mpg"]),
-    ):
-        edges = pd.read_csv(folder / "causal" / f"{name}_edges.csv")
-        scm, seconds = fit(CausalGraph(edges.to_numpy()), frame, 0)
-        print(f"{name}: {len(frame)} rows, fitted in {seconds:.1f} s\n{scm.report}")
-        rows = frame.sample(200, random_state=0)
-        for outcome in outcomes:
-            result, seconds = timed(DoShapley(scm, outcome).explain, rows, seed=0)
-            print(f"{outcome}: r = {result.n_evaluations}, {seconds / len(rows):.4f} s a row")
-            print(importance(result).head(4))
+def baselines(folder, name, outcome, seed):
+    """Under one fit, the baseline of ten sets of draws over the table's mean."""
+    frame = pd.read_csv(folder / f"{name}.csv")
+    graph = CausalGraph(pd.read_csv(folder / f"{name}_edges.csv").to_numpy())
+    scm, _ = fit(graph, frame, seed, n_refits=0)
+    method, mean = DoShapley(scm, outcome), frame[outcome].mean()
+    shares = [float(method.explain(frame[:1], seed=s).baseline_output) / mean for s in range(10)]
+    return {
+        "outcome": outcome,
+        "lowest": min(shares),
+        "highest": max(shares),
+        "shift": scm.report.loc[outcome, "shift"] / mean,
+        "r2": scm.report.loc[outcome, "r2"],
+        "missing_arrows": len(scm.missing_arrows),
+        "strongest": "{} - {}".format(*scm.missing_arrows.iloc[0]),
+    }
 
 
-def peak_memory(n_rows):
-    torch.set_num_threads(1)
-    system = random_system(9, 1)
-    scm, _ = fit(system.graph, system.sample(2000, seed=1), 1)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    result, seconds = timed(DoShapley(scm, "y").explain, system.sample(n_rows, seed=2), seed=0)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    run = {"rows": n_rows, "classes": result.n_evaluations, "seconds": seconds}
-    return {**run, "peak_before_mb": before / 1024, "peak_mb": peak / 1024}  # Linux counts KiB
+def real(args):
+    cases = [(*case, seed) for case in (("auto_mpg", "mpg"), ("sachs", "akt")) for seed in range(3)]
+    measure = partial(baselines, args.folder / "causal")
+    print(pd.DataFrame([remember("causal", f"real {c}", partial(measure, *c)) for c in cases]))
 
 
-def memory(_):
-    with multiprocessing.get_context("spawn").Pool(1) as fresh_process:
-        print(fresh_process.apply(kept, (peak_memory, 1000)))
+FIT_SACHS = """
+import sys, time, numpy, pandas, sklearn.tree, torch
+from captum_api.causal import CausalGraph, StructuralCausalModel
+torch.set_num_threads(1)
+torch.optim.AdamW([torch.zeros(1)])
+frame = pandas.read_csv(sys.argv[1] + "/sachs.csv")
+graph = CausalGraph(pandas.read_csv(sys.argv[1] + "/sachs_edges.csv").to_numpy())
+conditions = frame.pop("condition")
+for table in numpy.log(frame[conditions == "cd3_cd28"]), frame:
+    start = time.process_time()
+    StructuralCausalModel(graph).fit(table, seed=0, show_progress=False)
+    print(f"{len(table)} rows: {time.process_time() - start:.1f} s")
+"""
+
+
+def fit_time(args):
+    """The default fit of Sachs, by this checkout and by another."""
+    for checkout in filter(None, [Path(__file__).parents[2], args.release]):
+        print(checkout.name, flush=True)
+        command = [sys.executable, "-c", FIT_SACHS, (args.folder / "causal").resolve()]
+        subprocess.run(command, cwd=checkout, env=os.environ | {"PYTHONPATH": "."}, check=True)
+
+
+def cost_of_rows(n_rows):
+    """Of a default fit to `n_rows`, and of explaining a hundredth of them."""
+    system = nonlinear(confounded=False)
+    frame, costs = system.sample(n_rows, seed=0), {"rows": n_rows}
+    tracemalloc.start()  # It sees numpy's arrays, in which the fit holds its rows.
+    scm, costs["fit_s"] = fit(system.graph, frame, 0)
+    costs["fit_mb"] = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    _, costs["explain_s"] = timed(DoShapley(scm, "y").explain, frame[: n_rows // 100], seed=0)
+    return costs
+
+
+def growth(_):
+    import sklearn.tree  # noqa: F401  (so that no import is timed)
+
+    print(pd.DataFrame([kept(cost_of_rows, n_rows) for n_rows in (2000, 20_000)]))
 
 
 def main():
-    parts = {part.__name__: part for part in (memory, error, refits, coalitions, dowhy, real)}
+    parts = {part.__name__: part for part in (error, coalitions, dowhy, real, fit_time, growth)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
+    parser.add_argument("--release", type=Path, help="the checkout of another release")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
@@ -202,7 +214,7 @@ def main():
     torch.optim.AdamW([torch.zeros(1)])  # its first use imports much, which is not to be timed
     for name in args.parts or parts:
         print(f"\n== {name}", flush=True)
-        parts[name](args.folder)
+        parts[name](args)
 
 
 if __name__ == "__main__":
