@@ -102,7 +102,7 @@ def test_answers_page():
 def test_causal_page():
     explanation = run_page("docs/causal.md")["explanation"]
     assert explanation.values[0].tolist() == pytest.approx([3, 9], rel=0.1)
-    assert explanation.fit_error[0].tolist() == pytest.approx([0.1, 0.1], abs=0.05)
+    assert ((explanation.values - torch.tensor([3, 9])).abs() < explanation.margin).all()
 
 
 def test_tables_page():
