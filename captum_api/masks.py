@@ -7,12 +7,11 @@ from torch import Tensor
 
 __all__ = ["patch_mask", "superpixel_mask"]
 
-_DEFAULT_GRID = (20, 20)
 _IMAGES = {4: "(B, C, H, W)"}
 _GRIDS = {3: "(B, C, L)", **_IMAGES, 5: "(B, C, D, H, W)"}
 
 
-def patch_mask(inputs: Tensor, grid: int | tuple[int, ...] = _DEFAULT_GRID) -> Tensor:
+def patch_mask(inputs: Tensor, grid: int | tuple[int, ...] = 20) -> Tensor:
     """A grid of windows, patches or blocks, numbered row by row from the top left.
 
     Where the grid does not divide a side, patches differ in size by one element at most. A side
@@ -20,7 +19,7 @@ def patch_mask(inputs: Tensor, grid: int | tuple[int, ...] = _DEFAULT_GRID) -> T
 
     Args:
         inputs: Signals of shape (B, C, L), images (B, C, H, W) or volumes (B, C, D, H, W).
-        grid: The number of patches along each side, or one number for all. The default is 20.
+        grid: The number of patches along each side, or one number for all.
 
     Returns:
         Ids of shape ``(1, 1, *sides)``, on the device of ``inputs``. The channels share them.
@@ -33,7 +32,6 @@ def patch_mask(inputs: Tensor, grid: int | tuple[int, ...] = _DEFAULT_GRID) -> T
     """
     _check_inputs(inputs, _GRIDS)
     sides = inputs.shape[2:]
-    grid = _DEFAULT_GRID[0] if grid is _DEFAULT_GRID else grid
     counts = tuple(grid) if isinstance(grid, tuple | list) else (grid,) * len(sides)
     if len(counts) != len(sides) or not all(map(_is_count, counts)):
         raise ValueError(

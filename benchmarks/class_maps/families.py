@@ -151,7 +151,7 @@ def judge(name: str, seed: int) -> str:
             direction = (logits(model, image) - logits(model, texture))[0]
         method = ClassMap(lambda x, direction=direction: logits(model, x) @ direction[:, None])
         try:
-            found = method.explain(image, texture, 0, None, patch_mask(image, GRID), 2, seed=0)
+            found = method.explain(image, texture, 0, None, patch_mask(image, GRID), seed=0)
         except ValueError as error:
             return f"refused: {error}"
         top, left = divmod(int(found.values.argmax()), GRID)

@@ -13,6 +13,7 @@ from ._arguments import check_background, check_baselines, check_inputs
 from ._evaluation import forward_mode
 from ._model import Model
 from ._model_game import ModelGame
+from ._probes import probe_coalitions
 from ._recording import read_sites
 from ._sites import Site
 from ._tail import tails_after
@@ -75,7 +76,9 @@ class LayerGame(ModelGame):
 
     def _is_read(self) -> bool:
         """Whether the output moves when the features take the baseline's values, or wild ones."""
-        evaluator, (empty, full) = self._evaluator, self.behaviour.ends
+        evaluator = self._evaluator
+        # The game's own first call was watched, which may have changed its last bits.
+        empty, full = self.behaviour.ends[0], evaluator.values(probe_coalitions(evaluator)[1:2])[0]
         if not torch.equal(empty, full) or not all(x.is_floating_point() for x in self.inputs):
             return True
         generator = torch.Generator().manual_seed(0)

@@ -34,18 +34,24 @@ class LayerPaths:
         self.output, self.baseline_output = (
             whole.flatten()[trace.positions] for whole in (tails[0].output, baseline_output)
         )
+        is_flat = tails[0].agree(self.baseline_output, self.output)
         self.paths = [
-            Path(tail, start, trace.target) for tail, (start,) in zip(tails, starts, strict=True)
+            Path(tail, start, trace.target, is_flat or torch.equal(start, tail.activations[0]))
+            for tail, (start,) in zip(tails, starts, strict=True)
         ]
 
 
 @dataclass(frozen=True)
 class Path:
-    """The activations start + share × (end − start)."""
+    """The activations start + share × (end − start).
+
+    `may_be_flat` if they, or the model's output, are the same for the baseline and the input.
+    """
 
     tail: Tail
     start: Tensor
     target: Any
+    may_be_flat: bool
 
     @property
     def end(self) -> Tensor:
@@ -90,7 +96,7 @@ class Path:
                 "The gradient is NaN or infinite between the baseline and the input. Pass a "
                 "baseline that the model can take."
             )
-        if not slopes.any() and not torch.equal(self.start, self.end):
+        if not (slopes.any() or self.may_be_flat):
             raise ValueError(
                 f"{self.tail.site} has a gradient of 0 at all its positions, so the output does "
                 "not depend on them. Pass an earlier layer, or another target."

@@ -42,10 +42,13 @@ class Tail(nn.Module):
         self.module, self.training = model.module, False
         self.site, self.activations, self.output = recording.site, recording.activations, output
         self._model, self._inputs, self._recording = model, inputs, recording
+        halved = [_every_other(tensor) for tensor in self.activations]
+        alone = self._attempt(Route.WIDENED, halved)
+        stacking = self._first_that_stacks([Route.WIDENED, Route.REPEATED], halved, alone)
         # A module with side effects, or with noise, cannot be replayed.
-        replays = self._gives(Route.WIDENED, self.activations, output)
-        routes = list(Route) if replays else [Route.PLAIN]
-        stacking = self._first_that_stacks(routes)
+        replays = stacking or self.agree(self._attempt(Route.WIDENED, self.activations), output)
+        alone = alone if replays else self._attempt(Route.PLAIN, halved)
+        stacking = stacking or self._first_that_stacks([Route.PLAIN], halved, alone)
         # Single batches take the same route, so that their footprint holds for stacked ones.
         self.route = stacking or (Route.REPEATED if replays else Route.PLAIN)
         self.stacks = stacking is not None
@@ -70,30 +73,34 @@ class Tail(nn.Module):
             self._graph_starts_at_layer = False
         return self._run(self.route, activations)
 
-    @forward_mode()
-    def _first_that_stacks(self, routes: Sequence[Route]) -> Route | None:
-        halved = [_every_other(tensor) for tensor in self.activations]
-        stacked = [torch.cat(pair) for pair in zip(halved, self.activations, strict=True)]
-        separate = torch.cat([as_output_tensor(self._run(routes[0], halved)), self.output])
-        return next((route for route in routes if self._gives(route, stacked, separate)), None)
+    def _first_that_stacks(
+        self, routes: Sequence[Route], others: Sequence[Tensor], alone: Tensor | None
+    ) -> Route | None:
+        """Other activations, which gave `alone`, are stacked on the input's."""
+        if alone is None or alone.shape != self.output.shape:
+            return None
+        stacked = [torch.cat(pair) for pair in zip(others, self.activations, strict=True)]
+        separate = torch.cat([alone, self.output])
+        return next(
+            (one for one in routes if self.agree(self._attempt(one, stacked), separate)), None
+        )
 
-    def _gives(self, route: Route, activations: Sequence[Tensor], expected: Tensor) -> bool:
+    @forward_mode()
+    def _attempt(self, route: Route, activations: Sequence[Tensor]) -> Tensor | None:
         try:
-            with forward_mode():
-                output = as_output_tensor(self._run(route, [a.clone() for a in activations]))
+            return as_output_tensor(self._run(route, [a.clone() for a in activations]))
         except Exception as error:  # The model's own code may object to a shortcut in any way.
             # A first dimension may be as long as the batch by chance, and then it does not grow.
             by_chance = route is Route.PLAIN and isinstance(error, BatchNotFirstError)
             if is_out_of_memory(error) or (by_chance and len(self.activations[0]) > 1):
                 raise
-            return False
-        return self.agree(output, expected)
+            return None
 
-    def agree(self, output: Tensor, expected: Tensor) -> bool:
+    def agree(self, output: Tensor | None, expected: Tensor) -> bool:
         """Whether they differ only by rounding, on the scale of all the model's outputs."""
         seen = torch.cat([expected.flatten(), self.output.flatten()])
         is_half = self._model.half_precision or expected.dtype in HALF_DTYPES
-        return agree(output, expected, seen, is_half)
+        return output is not None and agree(output, expected, seen, is_half)
 
     def _run(self, route: Route, activations: Sequence[Tensor], starts_graph: bool = False) -> Any:
         def edit(_: object) -> Sequence[Tensor]:

@@ -21,7 +21,7 @@ from ..game import Hidden, Trace
 NOISE = 0.001
 # The grains of noise along the short side. Finer ones fade in the first layers.
 GRAINS = 56
-# Between those of right and of scrambled readings: see docs/results/class-maps.md.
+# The layers of trained ResNets stay below 0.1, and Hiera's, read row by row, lie near 0.5.
 MOST_MISFIT = 0.25
 # The cosine of a cell's responses before and after a block. A new order of cells leaves it near 0.
 LEAST_LIKENESS = 0.2
@@ -104,8 +104,9 @@ def _keeps_cells(before: Tensor, after: Tensor, cells: Cells) -> bool:
         return False
     # What all cells share would survive any order, so neighbours are subtracted.
     dim = 2 if cells.channel_dim == 1 else 1
-    steps = before.float().diff(dim=dim), after.to(before).float().diff(dim=dim)
-    likeness = F.cosine_similarity(*steps, cells.channel_dim, 1e-18)
+    first, second = before.float().diff(dim=dim), after.to(before).float().diff(dim=dim)
+    sizes = [step.square().sum(cells.channel_dim).sqrt() for step in (first, second)]
+    likeness = (first * second).sum(cells.channel_dim) / sizes[0] / sizes[1]
     return bool((likeness >= LEAST_LIKENESS).float().mean() >= 3 / 4)
 
 

@@ -1,6 +1,7 @@
 """Turn a photograph, however it was saved, into what a viewer would show."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,9 @@ def _read(path: Path) -> Image.Image:
             if file.format not in ONE_PICTURE_FORMATS and getattr(file, "is_animated", False):
                 pages = getattr(file, "n_frames", "several")
                 raise ValueError(f"it has {pages} pages or frames. Save one by itself. {AS_ARRAY}")
+            # Of 16-bit colours, Pillow keeps the upper 8 bits.
+            if re.search(r"RGB[AX]?;16[BLN]", str(file.tile)):
+                _check_scale(np.asarray(file)[..., :3].astype(np.uint16) << 8, 65535)
             return _as_shown(file)
     except FileNotFoundError:
         raise FileNotFoundError(f"{path} does not exist.") from None
@@ -68,7 +72,14 @@ def _as_shown(image: Image.Image) -> Image.Image:
 
 
 def _to_bytes(pixels: np.ndarray, white: int) -> np.ndarray:
-    """Scales to 8 bits, where Pillow would clip at 255. An unknown scale is never guessed."""
+    """Scales to 8 bits, where Pillow would clip at 255."""
+    _check_scale(pixels, white)
+    if pixels.dtype == np.uint8:
+        return pixels
+    return (pixels.astype(np.float32) * (255 / white)).round().astype(np.uint8)
+
+
+def _check_scale(pixels: np.ndarray, white: int) -> None:
     low, high = float(pixels.min()), float(pixels.max())
     is_too_dark = white > 255 and 0 < high < 2**MOST_UNKNOWN_BITS
     if is_too_dark or not (low >= 0 and high <= white):
@@ -76,6 +87,3 @@ def _to_bytes(pixels: np.ndarray, white: int) -> np.ndarray:
             f"The image array of {pixels.dtype} runs from {low:g} to {high:g}, where black is 0 "
             f"and white is {white}. {AS_ARRAY}"
         )
-    if pixels.dtype == np.uint8:
-        return pixels
-    return (pixels.astype(np.float32) * (255 / white)).round().astype(np.uint8)

@@ -315,6 +315,11 @@ def test_a_block_whose_patches_the_head_does_not_read_is_refused():
     assert heat(model, layers="blocks.0").any()
 
 
+def test_an_output_that_never_moves_gets_zeros():
+    model = stages()
+    assert not heat(lambda x: (model(x) - 9).relu()).any()
+
+
 def test_a_noisy_model_is_refused():
     model = stages()
     with pytest.raises(ValueError, match=r"model\.eval\(\)"):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from captum_api.vision import load_photograph
@@ -61,6 +62,14 @@ def test_an_unknown_scale_is_refused_with_its_range(name, pixels, message, tmp_p
     Image.fromarray(pixels).save(tmp_path / name)
     with pytest.raises(ValueError, match=rf"{name}.*{message}.*\.npy"):
         load_photograph(tmp_path / name)
+
+
+def test_colours_of_16_bits_must_use_them(tmp_path):
+    for name, scale in (("whole.tif", 257), ("10-bit.tif", 4)):
+        tifffile.imwrite(tmp_path / name, RGB.astype(np.uint16) * scale, photometric="rgb")
+    np.testing.assert_array_equal(load_photograph(tmp_path / "whole.tif"), RGB)
+    with pytest.raises(ValueError, match="from 0 to 768"):
+        load_photograph(tmp_path / "10-bit.tif")
 
 
 @pytest.mark.parametrize("name", ["stack.tif", "film.gif"])
