@@ -56,7 +56,6 @@ def against_captum(width: int, batch: int, repeats: int) -> dict[str, float]:
         "its best batch": best,
         "our ms": 1000 * seconds["ours"],
         "times faster": seconds[best] / seconds["ours"],
-        "than at batch 30": seconds[30] / seconds["ours"],
         "on a first call": first[best] / first["ours"],
         "Captum error": error(best),
         "our error": error("ours"),

@@ -67,11 +67,9 @@ class Predictor:
     @property
     def fields(self) -> dict[str, Any]:
         """What an `Explanation` keeps of the target."""
-        is_named = self._labels and isinstance(self.target, int)
-        return {
-            "target": self.target,
-            "target_name": str(self._labels[self.target]) if is_named else None,
-        }
+        target, labels = self.target, self._labels
+        name = str(labels[target]) if labels and isinstance(target, int) else None
+        return {"target": target, "target_name": name}
 
     def __call__(self, mixed: np.ndarray) -> Tensor:
         """All outputs in float64, (rows, width), for the table `Cells.mix(mixed)`."""
