@@ -154,6 +154,14 @@ def test_attribute_gives_the_values_of_explain(cls, options):
     close(method.attribute(x, **options), method.explain(x, **options).values, 1e-9)
 
 
+def test_attribute_gives_the_values_of_explain_under_flips():
+    method, x = API(network(300)), torch.randn(1, 300).double()
+    options = {"target": 0, "seed": 0, "n_samples": 4}
+    found = method.explain(x, **options)
+    assert found.estimator == "flips"
+    close(method.attribute(x, **options), found.values, 1e-9)
+
+
 MASK = torch.tensor([[0, 0, 1, 2]])
 
 
