@@ -2,12 +2,13 @@
 
 import json
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from ...attr import AggregatedPositiveInteractions, InteractionShapleySampling
 from ...comparison import METHODS, Method, compare
 from ...diagnostics import Report, check
+from ...estimators import Preferences
 from ...vision import ClassMap, PreparedImage
 from .._folder import Folder
 from .._ranks import shows_progress
@@ -16,9 +17,17 @@ from ._maps import TITLES, Maps, class_effort
 
 SHAPLEY_WALKS, STAGES = 2, 2
 # Where no sampled map sets a budget for the methods that sample.
-USUAL_WALKS, USUAL_FLIPS = 8, 4
+USUAL_WALKS, USUAL_FLIPS = 8, 3
 COMPARE_FILES = ("comparison.json", "comparison_maps.png", "comparison_curves.png")
 CHECK_FILES = ("checks.json",)
+
+
+class PictureAPI(AggregatedPositiveInteractions):
+    """Under "auto" its patches pool their samples, as those of `explain_image` do."""
+
+    def _prepare(self, *arguments: Any, **options: Any) -> Any:
+        game, settings = super()._prepare(*arguments, **options)
+        return game, replace(settings, preferences=Preferences(pools=True))
 
 
 class Studies:
@@ -28,21 +37,25 @@ class Studies:
         self.prepared, self.maps, self.args = prepared, maps, args
         self.arguments = {"seed": args.seed, "show_progress": shows_progress()} | prepared.arguments
         main, is_large = maps.main, prepared.stride > 1
-        estimator = main.estimator if main.rule == "api" else "auto"
+        is_flips = main.estimator == "flips"
+        may_pool = is_flips and not (args.estimator or args.tolerance)
+        estimator = main.estimator if main.rule == "api" and not may_pool else "auto"
         usual = USUAL_FLIPS if is_large else USUAL_WALKS
         walks = main.n_samples if main.rule == "api" and main.n_samples else usual
         stride = (args.stride or prepared.stride) if estimator == "gradient" else 1
         # Otherwise one run of API gives `compare` the Shapley values too.
-        self.is_api_apart = is_large or stride > 1
+        self.is_api_apart = is_large or is_flips or stride > 1
         self.walks = (args.shapley_samples or SHAPLEY_WALKS) if self.is_api_apart else walks
         self.choices = {"estimator": estimator, "direction": args.direction or "auto"}
         api: dict[str, Any] = {"n_samples": walks, "stride": stride, **self.choices}
+        if is_flips and "shapley" in maps.names:
+            api["shapley_samples"] = args.shapley_samples or 0
         shapley: dict[str, Any] = {"n_samples": self.walks}
         if main.rule == "shapley":
             shapley = {"n_samples": main.n_samples or USUAL_WALKS, "estimator": main.estimator}
         self.methods = {
             "class": Method(ClassMap, **class_effort(args)),
-            "api": Method(AggregatedPositiveInteractions, **api),
+            "api": Method(PictureAPI, **api),
             "shapley": Method(InteractionShapleySampling, **shapley),
         }
 

@@ -148,6 +148,22 @@ def test_backups_are_printed_saved_and_drawn(maps, capsys, blank_pictures):
     assert "backups.png" in record()["files"]
 
 
+@pytest.mark.parametrize("flags", ["", "--estimator flips --n-samples 2 --shapley-samples 4"])
+def test_the_studies_take_the_api_map_that_was_drawn(flags, monkeypatch):
+    seen = []
+
+    def check(studies, out):
+        api, prepared = studies.methods["api"], studies.prepared
+        method = api.source(prepared.forward)
+        seen.append(method.explain(**prepared.arguments, **api.options, seed=0))
+        return ""
+
+    monkeypatch.setattr(_explainer.Studies, "check", check)
+    assert run(f"--grid 8 --maps api,shapley --check {flags}") == 0
+    assert (seen[0].estimator, seen[0].note) == ("flips", load().note)
+    torch.testing.assert_close(seen[0].values, load().values)
+
+
 def test_check_tests_only_the_maps_that_were_drawn():
     assert run("--maps class --check") == 0
     assert list(json.loads(Path("out/checks.json").read_bytes())["maps"]) == ["Class map"]

@@ -74,7 +74,7 @@ def test_one_logit_that_loses_is_explained_as_its_opposite(run, tmp_path):
 def test_four_walks_give_a_margin_by_students_t(run, tmp_path):
     assert run("the film was bad", "--estimator", "difference", "--n-samples", 4)[0] == 0
     for row in read(tmp_path / "out" / "explanation.json")["features"]:
-        assert row["margin"] == pytest.approx(12.706 * row["std_error"], rel=1e-3)
+        assert row["margin"] == pytest.approx(3.182 * row["std_error"], rel=1e-3)
 
 
 def test_evidence_is_printed_saved_and_drawn(run, tmp_path):
