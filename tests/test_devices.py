@@ -2,6 +2,7 @@
 
 import copy
 import io
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -204,8 +205,9 @@ def test_causal_graphs():
 
 
 @pytest.mark.parametrize("name", ["llama", "t5"])
-def test_answers(name):
+def test_answers(name, monkeypatch):
     model, tokenizer = tiny_language_model(name)
+    monkeypatch.setattr(torch, "Event", mock.Mock())  # `generate` waits for the device with it.
 
     def run(model):
         options = {"answer": "ok. so.", "spans": "sentences", "screen": 3}

@@ -87,8 +87,18 @@ class ScoreGame(TextGame):
     @cached_property
     def noisy(self) -> bool:
         """Users may pay for a text, so one is scored again only where there is cause."""
-        (ends, drew), whole = self._ends, [self._write(list(range(self.n_features)))]
-        return drew and is_noisy(lambda: self.score(whole)[0].to(ends), ends[1], ends[:, 0])
+        (ends, drew), whole = self._ends, self._write(list(range(self.n_features)))
+
+        def alone() -> Tensor:
+            return self.score([whole])[0].to(ends)
+
+        if not (drew and is_noisy(alone, ends[1], ends[:, 0])):
+            return False
+        if is_noisy(alone, alone(), ends[:, 0]):
+            return True
+        # It sets its seed, so a text's draws depend on its place in the call.
+        self._batches.size, self._scores = 1, {}
+        return False
 
     @cached_property
     def half_precision(self) -> bool:

@@ -156,7 +156,7 @@ def _explain_one(
             f"With every word absent the output is already {start:.3g}, against {output:.3g} for "
             "the text, so the baseline holds most of it and the values explain only the rest. Try "
             "another with baselines= (--baseline).",
-            stacklevel=2,
+            stacklevel=4,
         )
     spans = torch.tensor(encoded.spans)
     return replace(

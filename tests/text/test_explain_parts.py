@@ -104,7 +104,7 @@ def test_a_screen_that_misses_most_of_the_score_says_so():
         (np.random.seed, np.random.rand),
     ],
 )
-def test_a_random_score_is_refused_until_each_text_is_seeded(seed, draw):
+def test_a_random_score_is_refused_until_it_is_seeded(seed, draw):
     def noisy(texts):
         return [text.count("x") + draw() for text in texts]
 
@@ -113,10 +113,9 @@ def test_a_random_score_is_refused_until_each_text_is_seeded(seed, draw):
         return noisy(texts)
 
     seed(1)
-    for score in (noisy, seeded):
-        with pytest.raises(ValueError, match=r"model\.eval\(\).*seed.*perturbations_per_eval=1"):
-            explain_parts(score, "x y xx")
-    e = explain_parts(seeded, "x y xx", perturbations_per_eval=1)
+    with pytest.raises(ValueError, match=r"model\.eval\(\).*seed"):
+        explain_parts(noisy, "x y xx")
+    e = explain_parts(seeded, "x y xx")
     assert_close(e.values, torch.tensor([[1.0, 0, 2]]).double())
 
 

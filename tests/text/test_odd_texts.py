@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captum_api.text import explain_parts, explain_text
+from captum_api.text._units import encode
 from naive import close
 from tiny_text_models import build, own_logits, tiny, tokenizer_of
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:With every word absent")
 @given(st.text(" \t\r\n\xa0", max_size=4), st.sampled_from(["bert", "roberta"]))
 def test_blanks_at_the_end_change_no_sentence(blanks, family):
     def sentences(text):
-        return explain_text(*tiny(family), text + blanks, unit="sentence").feature_names
+        return encode(tokenizer_of(family), [text + blanks], "sentence", 64, truncate=False).names
 
     assert sentences("One. Two. Three") == ["One.", "Two.", "Three"]
     assert sentences("One two") == ["One two"]
