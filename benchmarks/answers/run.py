@@ -70,7 +70,8 @@ def tokens_and_seconds(model: Any, run: Callable[[], object]) -> dict[str, float
     counts: list[int] = []
 
     def count(_: Any, args: Any, kwargs: dict[str, Tensor]) -> None:
-        counts.append(kwargs["input_ids"].numel())
+        given = (*args, kwargs.get("input_ids"), kwargs.get("inputs_embeds"))
+        counts.append(next(t for t in given if t is not None).shape[:2].numel())
 
     # Captum calls `forward` itself, past the outer model's hooks.
     is_pair = model.config.is_encoder_decoder

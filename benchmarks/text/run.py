@@ -13,6 +13,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from captum.attr import LayerIntegratedGradients, ShapleyValueSampling
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from benchmarks.shared.saved_results import RESULTS, remember, remember_tensors, timed
-from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, metrics
+from captum_api import InteractionShapleySampling, metrics
 from captum_api.cli.text import DEFAULT_MODEL
 from captum_api.text import explain_text
 from captum_api.text._units import encode
@@ -41,7 +42,7 @@ class Bench:
     def __init__(self, data: Path):
         self.model = AutoModelForSequenceClassification.from_pretrained(DEFAULT_MODEL)
         self.tokenizer = AutoTokenizer.from_pretrained(DEFAULT_MODEL)
-        self.explain = partial(explain_text, self.model, self.tokenizer, seed=0)
+        self.explain = partial(explain_text, self.model, self.tokenizer, direction="up", seed=0)
         self.sentences = self._by_length(data / "sst2_dev.tsv")
         self.reviews = self._by_length(data / "imdb_sample.tsv")
 
@@ -129,10 +130,17 @@ def collect(section: str, items, measure) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def faithfulness(bench: Bench, section: str, texts: list[str], n_steps: int) -> pd.DataFrame:
+def coarse(n_words: int) -> dict:
+    """8 gradient walks of 8 steps."""
+    return {"estimator": "gradient", "n_samples": 8, "stride": -(-n_words // 8)}
+
+
+def faithfulness(
+    bench: Bench, section: str, texts: list[str], n_steps: int, options: Callable[[int], dict]
+) -> pd.DataFrame:
     def measure(text):
         sentence = Sentence(bench, text)
-        explanation, seconds = timed(sentence.explain)
+        explanation, seconds = timed(sentence.explain, **options(bench.n_words(text)))
         maps = {
             "API": explanation.values,
             "Shapley": explanation.shapley,
@@ -150,13 +158,15 @@ def faithfulness(bench: Bench, section: str, texts: list[str], n_steps: int) -> 
 
 
 def sentences(bench: Bench) -> pd.DataFrame:
-    """The 50 shortest sentences, with the defaults, which are exact at their length."""
-    return faithfulness(bench, "sentences", bench.sentences[:50], n_steps=50)
+    """The 50 shortest sentences, with exact values."""
+    return faithfulness(
+        bench, "sentences", bench.sentences[:50], 50, lambda _: {"estimator": "exact"}
+    )
 
 
 def reviews(bench: Bench) -> pd.DataFrame:
-    """The 10 shortest reviews, with the defaults: coarse gradient walks, and Shapley walks."""
-    return faithfulness(bench, "reviews", bench.reviews[:10], n_steps=20)
+    """The 10 shortest reviews, with coarse gradient walks, and Shapley walks."""
+    return faithfulness(bench, "reviews", bench.reviews[:10], 20, coarse)
 
 
 def agreement(bench: Bench) -> pd.DataFrame:
@@ -186,13 +196,13 @@ def figure(bench: Bench) -> pd.DataFrame:
     def measure(item):
         phrase, text = item
         walks = bench.explain(text, estimator="gradient", n_samples=16)
-        is_short = bench.n_words(text) <= 24
-        default = bench.explain(text, estimator="difference" if is_short else "auto")
+        n = bench.n_words(text)
+        other = bench.explain(text, **({"estimator": "difference"} if n <= 24 else coarse(n)))
         maps = {
             "Approx. SV": walks.solo + walks.positive + walks.negative,
             "API, gradient": walks.values,
             "Shapley, same walks": walks.shapley,
-            f"API, {default.estimator}, usual walks": default.values,
+            f"API, {other.estimator}, usual walks": other.values,
         }
         start = text.index(phrase)
         inside = (walks.spans[:, 1] >= start) & (walks.spans[:, 2] <= start + len(phrase))
@@ -244,45 +254,15 @@ def speed(bench: Bench) -> pd.DataFrame:
 
         goal, theirs = error(ShapleyValueSampling), seconds(ShapleyValueSampling)
         rows = [{"method": "Captum", "walks": 25, "error": goal, "s": theirs, "ratio": 1}]
-        for estimator in ("auto", "surrogate"):
-            for walks in range(4, 51, 2):
-                options = {"estimator": estimator, "n_samples": walks}
-                if (reached := error(InteractionShapleySampling, **options)) <= goal:
-                    break
-            ours = seconds(InteractionShapleySampling, **options)
-            found = {"walks": walks, "error": reached, "s": ours, "ratio": theirs / ours}
-            rows.append({"method": estimator, **found})
+        for walks in range(4, 51, 2):
+            if (reached := error(InteractionShapleySampling, n_samples=walks)) <= goal:
+                break
+        ours = seconds(InteractionShapleySampling, n_samples=walks)
+        found = {"walks": walks, "error": reached, "s": ours, "ratio": theirs / ours}
+        rows.append({"method": "ours", **found})
         return rows
 
     return collect("speed", bench.sentences_of(11)[:3], measure)
-
-
-def defaults(bench: Bench) -> pd.DataFrame:
-    """Ways to spend about 60 gradients, on the first 36 words of 3 other reviews."""
-    embed = bench.model.get_input_embeddings()
-    method = AggregatedPositiveInteractions(lambda x: bench.model(inputs_embeds=x))
-
-    def measure(text):
-        sentence, n = Sentence(bench, text), bench.n_words(text)
-        # Not through `explain_text`, which would add the same Shapley walks to each mix.
-        with torch.no_grad():
-            embeddings = [embed(ids) for ids in (sentence.ids, sentence.baseline)]
-        game = {"target": sentence.target, "feature_mask": sentence.mask[..., None]}
-        explain = partial(method.explain, *embeddings, **game, estimator="gradient")
-        reference = explain(n_samples=8, seed=1).values
-        maps = {"stride 1, 8 walks (reference)": reference}
-        for steps, walks in ((4, 20), (8, 8), (16, 4)):
-            coarse = explain(stride=-(-n // steps), n_samples=walks, seed=0)
-            maps[f"{steps} steps, {walks} walks"] = coarse.values
-        return [
-            {"mix": name, "rank correlation": rank_correlation(v, reference), **sentence.scores(v)}
-            for name, v in maps.items()
-        ]
-
-    texts = [" ".join(text.split()[:36]) for text in bench.reviews[10:13]]
-    return (
-        collect("defaults", texts, measure).drop(columns="item").groupby("mix", sort=False).mean()
-    )
 
 
 def command(bench: Bench) -> pd.DataFrame:
@@ -316,7 +296,7 @@ def command(bench: Bench) -> pd.DataFrame:
 
 
 def main() -> None:
-    every = (defaults, sentences, reviews, agreement, figure, speed, command)
+    every = (sentences, reviews, agreement, figure, speed, command)
     sections = {section.__name__: section for section in every}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
