@@ -73,7 +73,7 @@ def locate_cells(trace: Trace, wanted: Sequence[Hidden]) -> dict[Hidden, Cells]:
     first = next((hidden for hidden in trace.bottlenecks if hidden.follows_weights), None)
     probed = [hidden for hidden in trace.hidden if hidden in wanted or hidden is first]
     noise, size = _noise(trace.inputs), trace.inputs.shape[2:]
-    ramps = 1 + _centres([Cells(*size, 1)])[0].T.view(2, *size)
+    ramps = 1 + _centres([Cells(size[0], size[1], 1)])[0].T.view(2, *size)
     changes = [trace.changes(noise * scale, probed) for scale in (1, *ramps)]
     found: dict[Hidden, Cells] = {}
     even, margins = changes[0], (0, 0, 0, 0)
