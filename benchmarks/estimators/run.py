@@ -71,20 +71,20 @@ def at_equal(table: pd.DataFrame, column: str, points: pd.Series) -> pd.DataFram
 
 
 def api(kind: str, games: tuple[int, ...]) -> None:
-    for estimator, counts in (("difference", API_WALKS), ("surrogate", (1, *API_WALKS))):
+    for estimator, counts in (("difference", API_WALKS), ("posterior", (1, *API_WALKS))):
         for walks in counts:
             # Walks meet a coalition again and a fit does not, so it needs no more than this.
             n = FEATURES[kind]
             if estimator == "difference" or walks * n * (n - 1) / 2 < 2**n:
                 method = partial(ours, AggregatedPositiveInteractions, estimator, walks)
-                seeds = 40 if estimator == "difference" else 4
+                seeds = 40 if estimator == "difference" else 2 if kind == "table" else 4
                 replay(estimator, method, kind, walks, rule="api", seeds=seeds, games=games)
     table = curves("api", kind, games)
     show(f"API, {kind}", table)
     errors = at_equal(table, "evaluations", table.loc["difference", "evaluations"])
-    ratios = errors.loc["surrogate"] / errors.loc["difference"]
+    ratios = errors.loc["posterior"] / errors.loc["difference"]
     ratios["geometric mean"] = np.exp(np.log(ratios).mean())
-    show("The surrogate's error over that of difference, by evaluations", ratios.to_frame().T)
+    show("The posterior's error over that of difference, by evaluations", ratios.to_frame().T)
 
 
 def shapley(kind: str, games: tuple[int, ...]) -> None:
