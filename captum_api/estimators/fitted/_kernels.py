@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +13,7 @@ from torch import Tensor
 _WAVES = 512
 
 
-@dataclass(frozen=True)
-class GaussianKernel:
+class GaussianKernel(NamedTuple):
     """k(x, y) = variance · exp(tilt · mean(x + y) − |(x − y) axes|²)."""
 
     variance: float

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from .._estimator import Unfit
 from ._gaussian_process import Plane, WarpedProcess
 
 # Walks get exact zeros right, where a smooth model blurs them into credit.
@@ -29,15 +28,15 @@ def interactions_of(corners: Tensor) -> Tensor:
     return corners[:, 0] - corners[:, 1] - corners[:, 2] + corners[:, 3]
 
 
-def check_structure(squares: Tensor, corners: Tensor, sides: Tensor, rounding: Tensor) -> None:
-    """Raises `Unfit` if, by the values (K, 4, G) of the squares, walks suit any game better."""
+def objection(squares: Tensor, corners: Tensor, sides: Tensor, rounding: Tensor) -> str | None:
+    """Why, by the values (K, 4, G) of the squares, walks suit any of the games better."""
     found = interactions_of(corners)
     if ((found.abs() <= rounding).double().mean(0) >= _MOST_ZEROS).any():
-        raise Unfit("many of the interactions are exactly 0")
+        return "many of the interactions are exactly 0"
     plane = Plane(WarpedProcess.terms(squares.flatten(0, 1).double()))
     distance = plane.residuals(corners.flatten(0, 1)).std(0)
-    if ((sides * found).clamp(min=0).mean(0) / distance < _FAINTEST).any():
-        raise Unfit("nearly all interactions have one sign")
+    is_faint = (sides * found).clamp(min=0).mean(0) / distance < _FAINTEST
+    return "nearly all interactions have one sign" if is_faint.any() else None
 
 
 def excess_roughness(

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from ...game import Game, OnBatch
 from .._errors import rounding
-from .._estimator import Parts
+from .._estimator import Parts, Unfit
 from .._exact import Exact
 from .._settings import Settings
 from ..runtime import CachedGame, Ranks
 from ..walks import Difference
 from ._designs import distinct, for_interactions
 from ._gaussian_process import WarpedProcess
-from ._pilot import check_structure, excess_roughness, interactions_of, squares_along
+from ._pilot import excess_roughness, interactions_of, objection, squares_along
 from ._process_estimator import ProcessEstimator
 
 _PAIRS_OF_DRAWS = 8
@@ -38,16 +38,18 @@ class PosteriorInteractions(ProcessEstimator):
         return super().refusal(settings) if settings.needs_interactions else "It is for API."
 
     def design(self, count: int) -> Tensor:
-        """The pilot lies on the first two walks, so it costs nothing if walks take over."""
-        n, walks = self.cached.n, Difference(self.game, self.settings)
-        self.squares = squares_along(walks.first_ranks(self.generator)[:2])
-        ends = torch.tensor([[False], [True]]).expand(2, n)
-        pilot = distinct(torch.cat([ends, torch.eye(n).bool(), self.squares.flatten(0, 1)]))
-        values = self.evaluate(pilot).double()
-        corners = values[_look_up(self.squares, pilot)[0]]
-        sides = self.game.sides(self.settings.direction, values[0], values[1])
-        check_structure(self.squares, corners, sides, self._rounding(values))
-        return for_interactions(pilot, count, self.generator)
+        """The pilot lies on the first walks, so it costs nothing if walks take over."""
+        n, ranks = self.cached.n, Difference(self.game, self.settings).first_ranks(self.generator)
+        anchors = torch.cat([torch.tensor([[False], [True]]).expand(2, n), torch.eye(n).bool()])
+        for walks in (2, 4):  # A few interactions can mislead, so an objection gets a second look.
+            self.squares = squares_along(ranks[:walks])
+            pilot = distinct(torch.cat([anchors, self.squares.flatten(0, 1)]))
+            values = self.evaluate(pilot).double()
+            corners = values[_look_up(self.squares, pilot)[0]]
+            sides = self.game.sides(self.settings.direction, values[0], values[1])
+            if not (why := objection(self.squares, corners, sides, self._rounding(values))):
+                return for_interactions(pilot, count, self.generator)
+        raise Unfit(why)
 
     def _rounding(self, values: Tensor) -> Tensor:
         """That of an interaction in each game."""

@@ -11,7 +11,7 @@ unbiased however poor the fit. It adds up because each a(S) sums to 0 and f keep
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,8 +31,7 @@ _RATE, _LINEAR = 6.0, 1000.0
 _HIGHEST_PROBABILITY = 0.999
 
 
-@dataclass(frozen=True)
-class Design:
+class Design(NamedTuple):
     """One coalition (m, n) of each drawn pair, with its π (m,) and a(S) / π (m, n)."""
 
     coalitions: Tensor
