@@ -8,7 +8,7 @@ PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 .PHONY: demo lint test test-offline test-oldest tutorials docs benchmark-setup peers-setup
 
 demo: $(VENV)/installed
-	$(BIN)/captum-api image --maps class,api --out out/demo
+	$(BIN)/captum-api image --maps class,api --grid 7 --out out/demo
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

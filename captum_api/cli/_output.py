@@ -54,7 +54,7 @@ def finding_lines(explanation: Explanation, index: tuple[int, ...] = (0,)) -> li
 
 
 def run_line(explanation: Explanation) -> str:
-    run, unit = explanation.run, "samples" if explanation.estimator == "flips" else "walks"
+    run, unit = explanation.run, "sample(s)" if explanation.estimator == "flips" else "walk(s)"
     walks = f"{run.n_samples} {unit}, " * bool(run.n_samples and explanation.rule != "class")
     line = f"{run.estimator} estimator, {walks}{run.n_evaluations:,} evaluations."
     return f"{line} {run.note}" if run.note else line
