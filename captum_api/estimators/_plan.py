@@ -202,9 +202,8 @@ def _must_be_linear(game: Game, in_pairs: Step) -> bool:
         return False
     if (budget := settings.preferences.evaluations) is None:
         return game.example_size > _SMALL_EXAMPLE
-    # A fit knows its error after one walk's evaluations, and walks after their fewest.
-    walks = 1 if in_pairs.kind.fit else settings.preferences.walks[0]
-    return walks * Difference(game, settings).cost()[1] > budget
+    share = settings.preferences.fit_share if in_pairs.kind.fit else 1
+    return settings.preferences.walks[0] * Difference(game, settings).cost()[1] > share * budget
 
 
 def _walks(kind: Kind, game: Game, settings: Settings) -> int:

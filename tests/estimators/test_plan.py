@@ -1,5 +1,7 @@
 """One function says what will run and what it may spend, and the run keeps to that."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
@@ -40,7 +42,9 @@ class Saturating(Game):
         (30, 0, {"rule": "shapley", "estimator": "best"}, "posterior"),
         (30, 0, {"rule": "shapley", "estimator": "best", "sampler": "iid"}, "difference"),
         (30, 0, {"rule": "shapley", "preferences": SLOW}, "posterior"),
-        (100, 0, {"preferences": SLOW}, "flips"),
+        (45, 0, {"preferences": SLOW}, "posterior"),
+        (46, 0, {"preferences": SLOW}, "flips"),
+        (25, 0, {"preferences": replace(SLOW, fit_share=0.25)}, "flips"),
         (10, 0, {"rule": "shapley", "preferences": TABLE}, "exact"),
         (11, 0, {"rule": "shapley", "preferences": TABLE}, "surrogate"),
         (5, 0, {"estimator": "flips"}, "flips"),
