@@ -22,6 +22,7 @@ NEEDED, BACKED_UP, AGAINST, UNUSED = "needed", "backed up", "against", "unused"
 _CLEAR, _SUPPORTS = 0.25, 0.5
 # Where no source changes the probability by this factor, none has a role.
 _LEAST_FACTOR = 1.1
+_USUAL_EVIDENCE = Settings(evidence=True).evidence or 1
 
 
 def estimate_with_roles(
@@ -30,31 +31,34 @@ def estimate_with_roles(
     """The explanation of `answer`, with `leave_one_out`, `roles` and `copies`."""
     # Each source is left out, and tried alone.
     own = replace(settings, preferences=replace(settings.preferences, checks=2))
-    enough = settings.evidence or Settings(evidence=True).evidence or 1
-    found = estimate(game, own, names, follow_up=partial(_with_roles, answer, enough))
+    found = estimate(game, own, names, follow_up=partial(_with_roles, answer, settings.evidence))
     return replace(found, subject=found.subject or answer)
 
 
-def _with_roles(answer: Answer, enough: float, e: Explanation, inquiry: Inquiry) -> Explanation:
-    """`enough` is the share of the change that makes a set sufficient."""
+def _with_roles(
+    answer: Answer, evidence: float | None, e: Explanation, inquiry: Inquiry
+) -> Explanation:
     alone, solo, change = inquiry.leave_one_out, inquiry.solo, inquiry.change
     seen = torch.maximum(alone.abs(), solo.abs()).amax(0)
     is_log = answer.scale == "log"
     least = math.log(_LEAST_FACTOR) if is_log else inquiry.empty * (_LEAST_FACTOR - 1)
-    # Where the sources nearly cancel, the change is no measure of them.
-    whole = change.abs().maximum(_CLEAR * seen).where(change.abs().maximum(seen) > least, 0)
-    has_sets = change.abs() > least
-    suffices, breaks = (
-        has_sets & (solo / change >= enough),
-        has_sets & (alone / change > 1 - enough),
-    )
+    # Where sources for and against cancel, what is left of the change is no measure of them.
+    cancel = change.abs() < seen / 2
+    whole = seen.where(cancel, change.abs()).where(change.abs().maximum(seen) > least, 0)
+    enough = evidence or _USUAL_EVIDENCE
+    has_sets = (change.abs() > least) & (~cancel | bool(evidence))
+    suffices = has_sets & (solo / change >= enough)
+    breaks = has_sets & (alone / change > 1 - enough)
     roles, copies = [], []
     for output, covers in enumerate(_covers(e, inquiry, whole, seen)):
-        own = alone[:, output]
+        own, m = alone[:, output], float(whole[output])
         reach, against = (_reach(own, covers, side) for side in (1, -1))
-        largest = max(max(against if change[output] < 0 else reach), _CLEAR * float(seen[output]))
-        m = min(largest, float(whole[output]))
-        found = [_role(m, *source) for source in zip(own.tolist(), reach, against, strict=True)]
+        if not cancel[output]:
+            m = min(
+                m, max(_CLEAR * float(seen[output]), *(against if change[output] < 0 else reach))
+            )
+        sources = zip(own.tolist(), solo[:, output].tolist(), reach, against, strict=True)
+        found = [_role(m, *source) for source in sources]
         # A source that is a necessary or a sufficient set by itself has a role on that side.
         for i in (breaks | suffices)[:, output].nonzero()[:, 0].tolist():
             if change[output] < 0:
@@ -90,13 +94,15 @@ def _reach(alone: Tensor, covers: list[Backup], side: int) -> list[float]:
     return reach
 
 
-def _role(m: float, alone: float, reach: float, against: float) -> str:
+def _role(m: float, alone: float, solo: float, reach: float, against: float) -> str:
     if not m:
         return UNUSED
     if alone >= max(_CLEAR * m, reach / 2):
         return NEEDED
     if reach >= _SUPPORTS * m:
         return BACKED_UP
+    # False copies may have no cover, since the model need not mind two more than one.
+    against = max(against, -solo if -solo >= _SUPPORTS * m else 0)
     return AGAINST if against >= max(_CLEAR * m, reach) else UNUSED
 
 

@@ -81,6 +81,16 @@ def test_a_and_either_of_two_in_every_seed(n):
         assert assert_right("a and (b or c)", n, seed).n_evaluations <= 1.5 * n**2
 
 
+def test_false_passages_that_cancel_a_true_one_are_against():
+    # SmolLM2's scores. Sources 0 and 3 are false, and one of them hurts more than both.
+    scores = """-5.75 -11.41 -0.09 -4.57 -6.09 -11.94 -0.13 -4.96 -11.34 -11.55 -4.96 -4.66 -11.07
+    -11.69 -5.66 -4.97 -6.08 -11.94 -0.15 -5.16 -6.58 -12.24 -0.15 -5.62 -11.51 -11.8 -6.04 -4.79
+    -11.54 -11.69 -6.15 -4.67"""
+    table = torch.tensor(list(map(float, scores.split())))
+    e = explain(5, lambda x: table[(x * 2 ** torch.arange(5)).sum(1)])
+    assert e.roles == [[AGAINST, NEEDED, UNUSED, AGAINST, UNUSED]]
+
+
 def test_roles_need_no_pairs_and_agree_with_the_backups():
     e = assert_right("two facts", 9, 0, rule="shapley", pairs=False, backups=True)
     assert e.backup_groups == e.copies
