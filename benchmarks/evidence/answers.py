@@ -49,7 +49,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="a folder with rgb_counterfactual.jsonl")
     parser.add_argument("--model", default="google/flan-t5-small", help="an encoder-decoder")
     parser.add_argument("--sources", type=int, nargs="+", default=[8, 20])
-    parser.add_argument("--questions", type=int, nargs="+", default=[1, 3, 5])
+    parser.add_argument("--questions", type=int, nargs="+", default=[1, 3])
     args = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")

@@ -34,7 +34,7 @@ COPIES = {
 
 
 def holds(model: Model, n: int, backup: Backup) -> bool:
-    """The definition, by passes of its own."""
+    """The definition, by passes of its own. Some games meet a bound exactly, but for rounding."""
 
     def cost(removed: set[int]) -> float:
         rows = torch.tensor([[True] * n, [False] * n, [i not in removed for i in range(n)]])
@@ -46,7 +46,7 @@ def holds(model: Model, n: int, backup: Backup) -> bool:
 
     cover = set(backup.cover)
     return (
-        loss(cover) >= max(0.1, 2 * loss(set()))
+        loss(cover) + 1e-6 >= max(0.1, 2 * loss(set()))
         and -0.1 <= cost(cover) <= max(0.1, loss(cover))
         and all(loss(cover - {j}) <= 0.9 * loss(cover) for j in cover)
     )
