@@ -1,7 +1,7 @@
 """The class map beside its peers, on the odd photographs, which the tuning never saw.
 
     python -m benchmarks.class_maps.run DATA --model resnet50
-    python -m benchmarks.class_maps.run DATA --model resnet50 --parts cost --cases 3
+    python -m benchmarks.class_maps.run DATA --model resnet50 --parts cost --cases 2
 
 Run `cost` in a process of its own, since it reports the peak memory. Results are saved as they
 come, and a second run continues from there.
