@@ -11,7 +11,7 @@ from ._curves import (
     insertion,
     trace,
 )
-from ._probabilities import are_probabilities, logits_of, output_kind
+from ._probabilities import output_kind
 from ._ranking import Ranking, Reduce, feature_scores, rank_correlation
 
 __all__ = ["Curve", "deletion", "features_to_match", "insertion"]

@@ -51,7 +51,8 @@ def add_parser(subparsers: Any) -> None:
         "--screen",
         type=_arguments.positive_int,
         metavar="N",
-        help="screen the sources and keep at most N; default: 8 of more than 12",
+        help="screen the sources and keep at most N; default: of more than 12, keep 8 or as many "
+        "as the answer needs",
     )
     add(
         "--max-new-tokens",

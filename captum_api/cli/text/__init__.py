@@ -39,7 +39,12 @@ def add_parser(subparsers: Any) -> None:
         help="underline this share of words, such as 0.2",
     )
     _arguments.add_estimator(parser)
-    add("--stride", type=_arguments.positive_int, metavar="S", help="words a gradient step adds")
+    add(
+        "--stride",
+        type=_arguments.positive_int,
+        metavar="S",
+        help="the words that each step of --estimator gradient adds; above 1 it implies that",
+    )
     _arguments.add_sampling(parser)
     _arguments.add_device(parser)
     parser.set_defaults(run=f"{__name__}._run")
