@@ -52,11 +52,12 @@ def write_model(path: str | os.PathLike[str], model: Model) -> None:
     for i, (cause, effect, changed) in enumerate(model.amendments):
         kinds = [(n, stored(changed[n], f"arrow{i}.{j}.")) for j, n in enumerate(changed)]
         amendments.append((cause, effect, kinds))
+    arrows = model.missing_arrows
     record = {
         "edges": model.graph.edges,
         "confounders": model.graph.confounders,
         "variables": entries,
-        "missing_arrows": model.missing_arrows and list(map(asdict, model.missing_arrows)),
+        "missing_arrows": None if arrows is None else [asdict(arrow) for arrow in arrows],
         "amendments": amendments,
     }
     FILE.write(path, record, weights)
@@ -76,7 +77,9 @@ def _rebuild(record: Any, weights: dict[str, Tensor]) -> Model:
         return _mechanism(graph, model.columns, name, kind, own)
 
     for position, (name, entry) in enumerate(entries.items()):
-        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["column"].items()}
+        fields: Any = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in entry["column"].items()
+        }
         model.columns[name], model.report[name] = Column(**fields), entry["report"]
         for i, kind in enumerate([entry["kind"], *entry.get("refits", ())]):
             fits.setdefault(i, {})[name] = read(graph, name, kind, _prefix(i, position))

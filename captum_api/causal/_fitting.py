@@ -1,6 +1,7 @@
 """Fit a model: score the candidates, test the graph, check the draws, and refit."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,7 +63,7 @@ class Fitting:
         model.refits = [{} for _ in range(n_refits)]
         for name in graph.variables:
             if n_refits and name not in model.refits[0]:
-                refits = self.candidates[name].refits(n_refits)
+                refits: list[Any] = self.candidates[name].refits(n_refits)
                 model.refits = [old | new for old, new in zip(model.refits, refits, strict=True)]
             advance(1)
         for arrow in model.missing_arrows:

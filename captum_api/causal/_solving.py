@@ -25,7 +25,8 @@ CLASSES_PER_PASS = 4096
 class Outline(Game):
     """The sizes of a causal game, which are enough for a plan."""
 
-    result_dtype, shape = torch.float64, (1,)
+    result_dtype = torch.float64
+    shape: tuple[int, ...] = (1,)
     fewer_features = "merge variables of the graph"
 
     def __init__(self, n_features: int, n_classes: int | None) -> None:

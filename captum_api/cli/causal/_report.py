@@ -135,7 +135,7 @@ def _headline(explanation: Explanation, row: int | None) -> str:
 def _picture(graph: CausalGraph, explanation: Explanation, row: int | None) -> Figure:
     width, height = graph_size(graph)
     figure = new_figure(width + BARS_WIDTH + (explanation.rule == "api"), max(height, 3.5) + 0.4)
-    body = figure.subfigures()
+    body = figure.add_subfigure(figure.add_gridspec()[0])
     left, right = body.subplots(1, 2, width_ratios=[width, BARS_WIDTH - 1.2])
     plot_graph(graph, explanation, example=None if row is None else 0, ax=left)
     plot_bars(_mean_sizes(explanation) if row is None else explanation, ax=right)
@@ -152,4 +152,5 @@ def _mean_sizes(explanation: Explanation) -> Explanation:
     parts = ["solo", "positive", "negative", "shapley", "direction", "backups", "evidence"]
     subject = subjects.Outcome(feature_values=None, is_fitted=True, refit_values=refits)
     changes: dict[str, Any] = {"values": sizes, "std_error": errors, "subject": subject}
-    return replace(explanation[0], **changes, **dict.fromkeys(parts))
+    changes.update(dict.fromkeys(parts))
+    return replace(explanation[0], **changes)
