@@ -132,7 +132,7 @@ def beside_dowhy(seed, n_rows=2):
 def dowhy(_):
     import dowhy.gcm  # noqa: F401  (so that no import is timed)
 
-    print(pd.DataFrame([kept(beside_dowhy, seed) for seed in range(3)]))
+    print(pd.DataFrame([kept(beside_dowhy, seed) for seed in range(2)]))
 
 
 def baselines(folder, name, outcome, seed):

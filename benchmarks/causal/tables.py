@@ -18,7 +18,7 @@ from benchmarks.shared.saved_results import remember, show
 from captum_api.causal import CausalGraph, DoShapley, StructuralCausalModel
 
 WORLDS = TUNING | REPORTED
-N_TABLES, N_ROWS = 8, 10
+N_TABLES, N_ROWS, N_CHECKS = 8, 10, 5
 
 
 def kept(measure, *case):
@@ -80,7 +80,7 @@ def one_check(name, seed, is_true):
 
 def graph(names):
     def share(name, is_true):
-        return sum(kept(one_check, name, seed, is_true) for seed in range(N_TABLES)) / N_TABLES
+        return sum(kept(one_check, name, seed, is_true) for seed in range(N_CHECKS)) / N_CHECKS
 
     shares = {name: (share(name, True), share(name, False)) for name in names}
     table = pd.DataFrame(shares, ["true graph contradicted", "missing arrow named"]).T
