@@ -15,7 +15,7 @@ from ._settings import Settings
 from .fitted import PosteriorInteractions, PosteriorShapley, Surrogate
 from .flips import Flips, PooledFlips
 from .search import after_screen, screen_evaluations
-from .walks import Difference, Gradient
+from .walks import Difference, Gradient, Walks
 
 Kind = type[Estimator]
 
@@ -164,7 +164,7 @@ def _unscreened(game: Game, settings: Settings, is_probed: bool) -> Plan:
     if is_open:
         fits = [one for one in fits if not noisy and _is_worth_it(game, one, is_probed)]
     sampled = next((one for one in fits if not obstacle(one)), walks)
-    if is_open and settings.needs_interactions and _must_be_linear(game, sampled):
+    if is_open and settings.needs_interactions and _must_be_linear(game, settings, sampled):
         pools = settings.preferences.pools and not obstacle(step(PooledFlips))
         flips = step(PooledFlips if pools else Flips)
         sampled = min(sampled, flips, key=lambda one: _price(one) / one.walks)
@@ -193,13 +193,14 @@ def _is_worth_it(game: Game, fit: Step, is_probed: bool) -> bool:
     return dearest == "shared" or not is_probed or math.prod(game.shape) <= _MOST_OWN_FITS
 
 
-def _must_be_linear(game: Game, in_pairs: Step) -> bool:
+def _must_be_linear(game: Game, settings: Settings, in_pairs: Step) -> bool:
     """Whether meeting every pair costs more than the user or the task would spend."""
-    settings = in_pairs.settings
     if not _is_affordable(game, in_pairs):
         return True
     if settings.pairs or game.n_features <= _MOST_IN_PAIRS:
         return False
+    if settings.n_samples is None and in_pairs.walks < _wished_walks(in_pairs.kind, game, settings):
+        return True
     if (budget := settings.preferences.evaluations) is None:
         return game.example_size > _SMALL_EXAMPLE
     share = settings.preferences.fit_share if in_pairs.kind.fit else 1
@@ -207,10 +208,17 @@ def _must_be_linear(game: Game, in_pairs: Step) -> bool:
 
 
 def _walks(kind: Kind, game: Game, settings: Settings) -> int:
-    """The user's number, or as many as the task would pay for."""
-    wishes = settings.preferences
+    """The user's number, or as many as the task would pay for and `max_evaluations` allows."""
     if settings.n_samples is not None:
         return settings.n_samples
+    wished, step = _wished_walks(kind, game, settings), 2 if issubclass(kind, Walks) else 1
+    counts = range(wished, 0, -step)[::-1]
+    within = bisect(counts, settings.max_evaluations, key=kind(game, settings).evaluations)
+    return counts[max(within - 1, 0)]
+
+
+def _wished_walks(kind: Kind, game: Game, settings: Settings) -> int:
+    wishes = settings.preferences
     if settings.tolerance is not None:
         return wishes.walks_with_tolerance
     if kind is Gradient:
@@ -225,7 +233,7 @@ def _walks(kind: Kind, game: Game, settings: Settings) -> int:
         # Walks come in reversed pairs.
         walks = max(min(wishes.evaluations // price, walks) // 2 * 2, fewest)
     if kind.fit and settings.needs_interactions:
-        walks = int(walks * wishes.fit_share)
+        walks = max(int(walks * wishes.fit_share), 1)
     return max(walks, kind.least_walks if kind.name == settings.estimator else 1)
 
 

@@ -85,6 +85,14 @@ def test_a_run_spends_no_more_than_its_plan(n, budget, walks, rule, estimator):
         assert estimate(game, settings).n_evaluations == game.calls <= plan.evaluations <= budget
 
 
+@pytest.mark.parametrize("preferences", [SLOW, TABLE])
+@pytest.mark.parametrize("rule", ["api", "shapley"])
+@pytest.mark.parametrize(("n", "budget"), [(10, 200), (20, 1000), (60, 600)])
+def test_a_task_spends_less_than_it_would_under_a_lower_budget(n, budget, rule, preferences):
+    settings = Settings(rule=rule, preferences=preferences, max_evaluations=budget)
+    assert budget / 3 < make_plan(Saturating(n), settings).evaluations <= budget
+
+
 def test_a_fit_that_cannot_run_gives_way_to_walks_and_says_so():
     found = estimate(Saturating(20), Settings(rule="shapley", estimator="surrogate", n_samples=2))
     assert found.estimator == "difference" and "at least 4 walks" in repr(found)

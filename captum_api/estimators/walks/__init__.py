@@ -2,3 +2,4 @@
 
 from ._difference import Difference
 from ._gradient import SLOPES_NOTE, Gradient
+from ._walks import Walks
