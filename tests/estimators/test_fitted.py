@@ -102,6 +102,22 @@ def test_down_is_the_other_side_of_the_same_fit():
     close(both.values[:, 0], -both.values[:, 1], float(2 * both.margin.max()))
 
 
+def test_behind_a_screen_each_output_keeps_its_own_side():
+    network, x = naive.network(9).requires_grad_(False), example(9)
+
+    class Opposite(Game):
+        n_features, shape, result_dtype = 14, (1, 2), torch.float64
+
+        def values(self, coalitions, on_batch=None):
+            return (network(coalitions[:, :9] * x) * torch.tensor([1, -1]))[:, None]
+
+    settings = Settings(estimator="best", direction="auto", screen=9, n_samples=4, seed=0)
+    found = estimate(Opposite(), settings)
+    assert found.estimator == "posterior" and sorted(found.direction[0].tolist()) == [-1, 1]
+    along = found.positive.where(found.direction[..., None] > 0, found.negative)
+    close(found.values, found.solo + along, 1e-9)
+
+
 @pytest.mark.parametrize("options", [{"n_samples": 1}, {"n_samples": 5}, {"tolerance": 0.5}])
 def test_walks_that_take_over_reuse_every_evaluation_of_the_fit(options):
     method, x = API(lambda x: x.amax(1)), torch.linspace(1, 2, 14)[None]

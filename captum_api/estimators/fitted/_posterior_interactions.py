@@ -46,8 +46,8 @@ class PosteriorInteractions(ProcessEstimator):
             pilot = distinct(torch.cat([anchors, self.squares.flatten(0, 1)]))
             values = self.evaluate(pilot).double()
             corners = values[_look_up(self.squares, pilot)[0]]
-            sides = self.game.sides(self.settings.direction, values[0], values[1])
-            if not (why := objection(self.squares, corners, sides, self._rounding(values))):
+            self.sides = self.game.sides(self.settings.direction, values[0], values[1]).cpu()
+            if not (why := objection(self.squares, corners, self.sides, self._rounding(values))):
                 return for_interactions(pilot, count, self.generator)
         raise Unfit(why)
 
@@ -55,8 +55,8 @@ class PosteriorInteractions(ProcessEstimator):
         """That of an interaction in each game."""
         return rounding(self.game, values.abs().amax(0).to(self.cached.dtype)).double()
 
-    def solve(self, coalitions: Tensor, values: Tensor, walks: int) -> Parts:
-        up, least = bool(self.goes_up(values[0], values[1])), self._rounding(values)
+    def solve(self, coalitions: Tensor, values: Tensor, walks: int, game: int) -> Parts:
+        up, least = bool(self.sides[game] > 0), self._rounding(values)
         active = _active(coalitions, values, least)
         seen = distinct(coalitions[:, active])
         values = values[_look_up(seen, coalitions[:, active])[0]]

@@ -31,7 +31,7 @@ class PosteriorShapley(ProcessEstimator):
         halves = for_shapley(self.cached.n, count // 2, self.generator)
         return torch.stack([halves, ~halves], 1).flatten(0, 1)
 
-    def solve(self, coalitions: Tensor, values: Tensor, walks: int) -> Parts:
+    def solve(self, coalitions: Tensor, values: Tensor, walks: int, game: int) -> Parts:
         pairs = len(values) // 2
         odd = values[: 2 * pairs : 2] - values[1 : 2 * pairs : 2]
         unit = float(odd.abs().max()) or 1.0

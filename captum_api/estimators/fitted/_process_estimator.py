@@ -30,8 +30,8 @@ class ProcessEstimator(Estimator):
         """The coalitions on the CPU. It raises `Unfit` if the game turns out not to suit."""
 
     @abstractmethod
-    def solve(self, coalitions: Tensor, values: Tensor, walks: int) -> Parts:
-        """The results of one game, on the CPU and without the last dimension."""
+    def solve(self, coalitions: Tensor, values: Tensor, walks: int, game: int) -> Parts:
+        """The results of the game at this index, on the CPU and without the last dimension."""
 
     def cost(self) -> tuple[int, int]:
         return Difference(self.game, self.settings).cost()
@@ -78,8 +78,8 @@ class ProcessEstimator(Estimator):
     def _fit(self, coalitions: Tensor, values: Tensor, walks: int) -> Parts:
         state, results = self.generator.get_state(), []
         with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-            for game in values.T:
-                results.append(self.solve(coalitions, game.double(), walks))
+            for game, own in enumerate(values.T):
+                results.append(self.solve(coalitions, own.double(), walks, game))
                 # Every game starts alike, so that its result is that of explaining it alone.
                 self.generator.set_state(state)
         parts = {
