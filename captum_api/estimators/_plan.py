@@ -177,9 +177,9 @@ def _unscreened(game: Game, settings: Settings, is_probed: bool) -> Plan:
         # As many walks as the fit had cost no more than it, since its pilot lies on them.
         if _price(sampled) + _price(walks) > settings.max_evaluations:
             walks = _step(Difference, game, settings, sampled.walks, noisy)
-        why = f"{sampled.kind.name} ran, since {settings.estimator} gives only Shapley values."
+        swap = f"{sampled.kind.name} ran, since {settings.estimator} gives only Shapley values."
         is_named = is_open or sampled.kind.name == settings.estimator
-        return Plan(values=sampled, fallback=walks, note=None if is_named else why)
+        return Plan(values=sampled, fallback=walks, note=None if is_named else swap)
     why = None if is_open else f"Walks ran, since {obstacle(fits[0])}."
     return Plan(values=sampled, note=why)
 
