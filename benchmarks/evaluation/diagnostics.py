@@ -2,16 +2,17 @@
 
     python -m benchmarks.evaluation.diagnostics DATA
 
-The setting is that of faithfulness.py on ResNet-18. Each photograph's result is saved when it ends.
+The setting is that of faithfulness.py on ResNet-18. Each result is saved when it ends.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 from captum.attr import IntegratedGradients
 
-from benchmarks.evaluation.faithfulness import SMALL, print_means
+from benchmarks.evaluation.faithfulness import PAPERS_API, SMALL, TRUE_API, print_means
 from benchmarks.shared.photographs import list_photographs, load_photograph, load_resnet
 from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, fast_copy
 from captum_api.diagnostics import Method, Report, check
@@ -20,7 +21,10 @@ from captum_api.masks import patch_mask
 RESULTS = Path(__file__).parents[1] / "results" / "diagnostics"
 SETTING = SMALL["resnet18"]
 METHODS = {
-    "API": Method(AggregatedPositiveInteractions, n_samples=SETTING.walks, estimator="gradient"),
+    TRUE_API: Method(AggregatedPositiveInteractions, n_samples=SETTING.flips, estimator="flips"),
+    PAPERS_API: Method(
+        AggregatedPositiveInteractions, n_samples=SETTING.walks, estimator="gradient"
+    ),
     "Shapley": Method(InteractionShapleySampling, n_samples=SETTING.walks),
     "IntegratedGradients": Method(IntegratedGradients, n_steps=SETTING.steps),
 }
@@ -39,22 +43,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--photographs", type=int, nargs="+", default=[0, 8, 16, 24])
+    parser.add_argument("--size", type=int, default=SETTING.size)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     args = parser.parse_args()
-    RESULTS.mkdir(parents=True, exist_ok=True)
+    folder = RESULTS / f"{args.size}px"
+    folder.mkdir(parents=True, exist_ok=True)
     paths, tables = list_photographs(args.data), {}
-    for index in args.photographs:
-        saved = RESULTS / f"{paths[index].stem}.csv"
+    for index, name in product(args.photographs, args.methods):
+        saved = folder / f"{paths[index].stem} {name}.csv"
         if not saved.exists():
-            image = load_photograph(paths[index], SETTING.size)
+            image = load_photograph(paths[index], args.size)
             model, mask = fast_copy(load_resnet("resnet18"), image), patch_mask(image, SETTING.grid)
-            rows = {
-                name: figures(check(method, model, image, feature_mask=mask, stages=2, seed=index))
-                for name, method in METHODS.items()
-            }
-            pd.DataFrame(rows).T.to_csv(saved.with_suffix(".part"), index_label="method")
+            report = check(METHODS[name], model, image, feature_mask=mask, stages=2, seed=index)
+            pd.DataFrame([figures(report)]).to_csv(saved.with_suffix(".part"), index=False)
             saved.with_suffix(".part").replace(saved)
-        tables[index] = pd.read_csv(saved, index_col="method")
-    results = pd.concat(tables, names=["photograph"])
+        tables[index, name] = pd.read_csv(saved)
+    results = pd.concat(tables, names=["photograph", "method", "row"]).droplevel("row")
     print(results.round(2).to_string())
     print_means("Mean rank correlations, with standard errors", results.select_dtypes("number"))
 

@@ -97,6 +97,7 @@ def rank_cues(model: nn.Module, count: int, seed: int) -> pd.DataFrame:
         "API, difference": Method(
             AggregatedPositiveInteractions, estimator="difference", n_samples=WALKS
         ),
+        "API, flips": Method(AggregatedPositiveInteractions, estimator="flips", n_samples=WALKS),
         "API, gradient": "API",
         **{name: name for name in METHODS if name != "API"},
         "FeatureAblation": FeatureAblation,
