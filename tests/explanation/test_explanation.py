@@ -9,7 +9,7 @@ import torch
 
 import naive
 from captum_api import AggregatedPositiveInteractions, Explanation, InteractionShapleySampling
-from captum_api.explanation.subjects import Subject
+from captum_api.explanation.subjects import Answer, MissingArrow, Outcome, Photograph, Subject
 from naive import assert_same
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "explanation_v1.safetensors"
@@ -67,6 +67,36 @@ def test_format_version_2_opens_whole():
     assert loaded.roles == [["backed up"] * 2 + ["unused"] * 6]
     assert loaded.leave_one_out.tolist() == [[0, 0, 0, 3, 0, 0, 0, 1]]
     assert loaded.refit_values.shape == (1, 2, 8) and loaded.shapley_error.shape == (1, 8)
+
+
+VERSION_3_SUBJECTS = {
+    "photograph": Photograph(image=torch.arange(12).byte().view(2, 2, 3), probability=0.5),
+    "answer": Answer(
+        texts=["abcdefgh"],
+        spans=torch.tensor([[0, i, i + 1] for i in range(8)]),
+        question="why?",
+        answer="so",
+        answer_spans=[(0, 2)],
+        scale="log",
+        roles=[["backed up"] * 2 + ["unused"] * 6],
+        copies=[[[0, 1]]],
+    ),
+    "outcome": Outcome(
+        feature_values=[[1.5, "é", None, 4, 5, 6, 7, 8]],
+        is_fitted=True,
+        refit_values=torch.arange(16.0).view(1, 2, 8),
+        missing_arrows=[MissingArrow("a", "b", 0.5, 0.001)],
+        added_arrow=("a", "b"),
+        amended_values=torch.ones(1, 8),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", VERSION_3_SUBJECTS)
+def test_format_version_3_opens_whole(name):
+    loaded = Explanation.load(VERSION_1.with_name(f"explanation_v3_{name}.safetensors"))
+    expected = max_game(evidence=True, backups=True, feature_names=list("abcdefgh"))
+    assert_same(loaded, replace(expected, subject=VERSION_3_SUBJECTS[name]), atol=1e-6)
 
 
 @pytest.mark.parametrize("version", [1, 2])
