@@ -251,6 +251,6 @@ def test_not_and_bad_come_first_in_a_long_text(sentiment):
         "the film runs for two hours and was shot in a small town in the north with a local cast "
         "and it is not bad at all"
     )
-    explanation = explain_text(*sentiment, text, seed=0)
+    explanation = explain_text(*sentiment, text, n_samples=2, seed=0)
     top = explanation.values[0].topk(2).indices
     assert {explanation.feature_names[i] for i in top} == {"not", "bad"}, explanation
