@@ -151,7 +151,8 @@ class StructuralCausalModel:
 
         The columns are the chosen `mechanism`; its `r2`, or its `accuracy` for categories; its
         `log_likelihood` for one row, in nats, and that of each kind which was tried; and the
-        table's `mean` and `spread` (the mean distance from it) beside those of the model's draws.
+        table's `mean` and `spread` (the mean distance from it) beside those of the model's draws,
+        with the `shift` that brought their mean closer.
         Outside flows and hidden causes, a number's likelihood takes its errors to be normal.
 
         `missing_arrows` has the check of the graph. No table can check an arrow's direction, or
