@@ -164,7 +164,7 @@ def main() -> None:
     tables = {"timm": TIMM, "torchvision": TORCHVISION, "transformers": TRANSFORMERS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--seed", type=int, default=1, help="the probe was developed with 0")
+    parser.add_argument("--seed", type=int, default=2, help="0 and 1 served for development")
     args = parser.parse_args()
     names = args.names or [f"{library}:{one}" for library in tables for one in tables[library]]
     results = f"class-maps-families-{args.seed}"

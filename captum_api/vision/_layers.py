@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..game import Hidden, Site, Trace
 from ._cells import Cells, locate_cells
+from ._spill import Spill
 
 Layers = nn.Module | str | Iterable[nn.Module | str]
 
@@ -33,7 +34,8 @@ def choose_layers(trace: Trace, baselines: Tensor, wanted: Layers | None) -> lis
     if wanted is not None:
         return _given_layers(trace, wanted)
     bottlenecks = locate_cells(trace, [one for one in trace.bottlenecks if one.follows_weights])
-    if not (usable := _up_to_last_usable(trace, baselines, bottlenecks)):
+    usable = _before_spill(trace, baselines, _up_to_last_usable(trace, baselines, bottlenecks))
+    if not usable:
         _refuse(trace, f"The class map found no layer to use. {_cause(trace, bool(bottlenecks))}")
     return [Layer(one.site(), usable[one], True) for one in dict.fromkeys(_default_layers(usable))]
 
@@ -75,6 +77,20 @@ def _misses_a_cause(trace: Trace, baselines: Tensor, pull: Tensor, cells: Cells)
     return bool(((whole - without).abs() > FAINT * (whole - empty).abs()).any())
 
 
+def _before_spill(
+    trace: Trace, baselines: Tensor, layers: dict[Hidden, Cells]
+) -> dict[Hidden, Cells]:
+    """Leaves out the last stages, until a large change stays in its place in the default layers.
+
+    A stage goes whole, as its layers that just pass are mostly noise. A lone one loses its end.
+    """
+    spill, kept = Spill(trace, baselines, list(layers)), dict(layers)
+    while kept and any(spill.shows_in(one, kept[one]) for one in _default_layers(kept)):
+        _, last = kept.popitem()
+        kept = {one: cells for one, cells in kept.items() if cells.size != last.size} or kept
+    return kept
+
+
 def _default_layers(layers: dict[Hidden, Cells]) -> list[Hidden]:
     """The ends of the last stages, or some depths of a model that keeps one resolution."""
     ends = list({cells.size: hidden for hidden, cells in layers.items()}.values())
@@ -93,7 +109,8 @@ def _given_layers(trace: Trace, wanted: Layers) -> list[Layer]:
     if not given:
         _refuse(trace, "layers is empty.")
     modules = {_module(trace, one): one for one in given}
-    located = locate_cells(trace, [one for one in trace.hidden if one.layers.keys() & modules])
+    named = [one for one in trace.hidden if one.layers.keys() & modules]
+    located = locate_cells(trace, [*named, *trace.bottlenecks])  # They hand their readings on.
     layers = []
     for module, label in modules.items():
         if (hidden := next((one for one in located if module in one.layers), None)) is None:

@@ -168,7 +168,7 @@ def test_the_first_blocks_of_a_transformer_do_not_run_for_each_sample():
     model, rows = transformer(), []
     blocks(model)[0].register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
     ClassMap(model).attribute(INPUTS, target=0, n_samples=50)
-    assert sum(rows) <= 6
+    assert sum(rows) <= 7
 
 
 def test_check_and_compare_run_it():

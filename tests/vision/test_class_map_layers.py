@@ -217,7 +217,40 @@ def test_blocks_that_see_the_whole_image_keep_the_places_of_those_before():
 
     model = vit()
     model.blocks.extend([block(), block()])
-    assert "blocks.5" in chosen(model)
+    assert "blocks.5" in chosen(model) and heat(model, layers="blocks.5").any()
+
+
+def spilling(limit):
+    """All the late cells change once no pixel is above the limit, which faint noise cannot do."""
+
+    def wiring(m, x):
+        x = m.early(x)
+        is_large = x.amax((1, 2, 3), keepdim=True) > limit
+        return m.late(torch.where(is_large, x, x + 9 * x.detach().flip(2, 3))).flatten(1)
+
+    early, late = nn.Conv2d(3, 3, 1, bias=False), nn.AvgPool2d(2)
+    nn.init.dirac_(early.weight)
+    return Wired(wiring, early=early, late=late)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(9, ["early"]), (-9, ["early", "late"])])
+def test_a_layer_that_a_local_change_rewrites_everywhere_is_not_used(limit, expected):
+    images = IMAGE.repeat(2, 1, 1, 1)
+    images[0, :, 8:10, 20:22] = images[1, :, 28:30, 2:4] = 10
+    assert list(chosen(spilling(limit), images)) == expected
+
+
+def test_a_deep_random_network_marks_a_planted_cue():
+    torch.manual_seed(1)
+    model = torchvision.models.shufflenet_v2_x0_5(num_classes=16)
+    image = with_cue(texture := 0.3 * torch.randn(1, 3, 128, 128), 0, 2)
+    for norm in model.modules():
+        norm.momentum = 1.0
+    with torch.no_grad():
+        model(image)  # Sets the batch norms, without which the signal fades.
+        along = (model.eval()(image) - model(texture)).T
+    credit = heat(lambda x: model(x) @ along, image, baseline=texture, grid=4).clamp(min=0)
+    assert credit[:2, 1:].sum() > 0.9 * credit.sum()  # On the cue or beside it.
 
 
 def test_flat_parts_of_an_image_do_not_upset_the_probe():
