@@ -25,7 +25,8 @@ def task_settings(
     known = [*_OPTIONS, "show_progress", *own]
     for name in options.keys() - known:
         raise TypeError(f"There is no option {name!r}. {suggestion(name, known)}")
-    given = {"direction": "auto"} | {name: options[name] for name in _OPTIONS if name in options}
+    given = {name: options[name] for name in _OPTIONS if name in options}
+    given.setdefault("direction", "auto")
     progress = label if options.get("show_progress") else None
     settings = Settings(rule=rule, preferences=preferences, progress=progress, **given)
     eligible(settings)

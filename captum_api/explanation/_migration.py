@@ -61,7 +61,8 @@ def _subject(about: dict[str, Any]) -> Subject | None:
     for kind in (Photograph, Text, Answer, Table, Outcome):
         if _required(kind) <= about.keys() <= {field.name for field in fields(kind)}:
             return kind(**about)
-    return Mixed(**dict.fromkeys(_required(Mixed)) | about)
+    unknown: dict[str, Any] = dict.fromkeys(_required(Mixed))
+    return Mixed(**unknown | about)
 
 
 def _required(kind: Any) -> set[str]:

@@ -50,10 +50,8 @@ class PrefixTree:
             positions += range(shared, len(sequence))
             remaining += reversed(range(len(sequence) - shared))
         subtree_ends = [ends.get(index, len(tokens)) for index in range(len(tokens))]
-        left = torch.tensor(remaining)
-        return cls(
-            *map(torch.tensor, (tokens, positions, subtree_ends)), left < n_wanted, left == 0
-        )
+        ids, places, last, left = map(torch.tensor, (tokens, positions, subtree_ends, remaining))
+        return cls(ids, places, last, left < n_wanted, left == 0)
 
     def __len__(self) -> int:
         return len(self.tokens)

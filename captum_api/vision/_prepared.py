@@ -126,10 +126,18 @@ def _first_form_that_runs(
                 failures.setdefault(name, error)
     except ValueError as error:
         failures["a picture"] = error
+        raise _refusal(image, failures) from None
+    else:
+        raise _refusal(image, failures)
+    finally:
+        failures.clear()  # Their tracebacks hold this frame, and through it any process group.
+
+
+def _refusal(image: Any, failures: dict[str, Exception]) -> Exception:
     if "an array" not in failures:
-        raise next(iter(failures.values()))
+        return next(iter(failures.values()))
     causes = "".join(f"\n  as {name}: {error}" for name, error in failures.items())
-    raise ValueError(f"The image array of shape {image.shape} does not reach the model:{causes}")
+    return ValueError(f"The image array of shape {image.shape} does not reach the model:{causes}")
 
 
 def _one_row(output: Any) -> Tensor:
