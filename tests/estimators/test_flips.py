@@ -30,7 +30,8 @@ def test_the_mean_over_seeds_is_the_definition(n, sampler):
         # A rare pair has a large weight, so one entry's own spread can be far too small.
         error = found.std(0).max() / 150**0.5
         assert (found.mean(0) - truth).abs().max() <= 4 * error + 1e-12, name
-        assert found.mean(0).sum() == pytest.approx(truth.sum(), rel=0.08, abs=1e-12), name
+        totals = found.flatten(1).sum(1)
+        assert (totals.mean() - truth.sum()).abs() <= 4 * totals.std() / 150**0.5 + 1e-12, name
 
 
 def test_a_long_run_reaches_the_reference_values():
