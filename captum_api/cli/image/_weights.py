@@ -88,6 +88,8 @@ def _pickled_classes(path: Path) -> list[str]:
 
 def _refuse(path: Path, pickled: list[str]) -> NoReturn:
     cause = f"it holds a pickled {max(pickled)}" if pickled else "it is no checkpoint, or damaged"
+    if pickled and not zipfile.is_zipfile(path):
+        cause = "it is in torch's format from before 1.6, which the newest torch refuses"
     raise ValueError(
         f"--weights {path} cannot be loaded as weights only: {cause}. "
         "Save it with torch.save(model.state_dict(), FILE)."

@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -190,6 +191,13 @@ def test_of_two_models_the_user_chooses(keys, tmp_path):
 def test_a_training_checkpoint_in_torchs_first_format(tmp_path):
     saved, loaded = network(3), network()
     torch.save(training_checkpoint(saved), tmp_path / "a", _use_new_zipfile_serialization=False)
+    torch.save({}, tmp_path / "empty", _use_new_zipfile_serialization=False)
+    try:
+        torch.load(tmp_path / "empty", weights_only=True)
+    except pickle.UnpicklingError:  # From some version on, torch does not read that format safely.
+        with pytest.raises(ValueError, match=r"format from before 1\.6"):
+            load_weights(loaded, tmp_path / "a")
+        torch.save(saved.state_dict(), tmp_path / "a")
     load_weights(loaded, tmp_path / "a")
     torch.testing.assert_close(loaded.state_dict(), saved.state_dict())
 
