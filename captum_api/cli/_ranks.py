@@ -75,4 +75,6 @@ def gather(value: T) -> list[T]:
 def _exchange(value: Any) -> list[Any]:
     values = [None] * dist.get_world_size()
     dist.all_gather_object(values, value)
+    # gloo's threads need the GIL to free those tensors, and torch 2.6 holds it to end a group.
+    dist.barrier()
     return values
