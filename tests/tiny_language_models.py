@@ -37,6 +37,7 @@ ARCHITECTURES = {
 _LONG_ROPE = {"type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
 _LLAMA_4 = {"intermediate_size_mlp": 32, "head_dim": 8, "moe_layers": [], "no_rope_layers": [1, 0]}
 _XLNET = {"d_inner": 32, "d_head": 8, "max_position_embeddings": None, "initializer_range": 0.02}
+_XLNET |= {"d_model": 16, "n_head": 2}
 # Their attention depends on more than the tokens before, and on more than their positions.
 ODD_ONES = {
     "longrope": (

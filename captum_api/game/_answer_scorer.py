@@ -164,8 +164,11 @@ class AnswerScorer:
             self._run_group(prompts[start:stop], results[start:stop])
             if stop - start > 1 and not self._checked_batch:
                 self._checked_batch = True
-                if not self._is_right(results[start, :, None], prompts[start]):
-                    self._batch_tokens = 0  # As with int8, whose scale follows the whole batch.
+                # The scale of int8 follows the whole batch, so the row that sets it looks right.
+                if not all(
+                    self._is_right(results[i, :, None], prompts[i]) for i in (start, stop - 1)
+                ):
+                    self._batch_tokens = 0
                     continue
             on_batch(stop - start)
             start = stop

@@ -108,6 +108,9 @@ def test_an_encoder_gets_prompts_of_like_length_together():
     with shapes_entering(model.encoder.block[0]) as shapes:
         scorer(PROMPTS[1:-1])
     assert len(shapes) < len(PROMPTS) - 2
+    first_batch = next(i for i, shape in enumerate(shapes) if shape[0] > 1)
+    del shapes[first_batch + 1 : first_batch + 3]  # Two of its prompts are checked alone.
+    assert sum(shape[0] for shape in shapes) == len(PROMPTS) - 2
     assert sum(shape[:2].numel() for shape in shapes) <= 1.1 * sum(map(len, PROMPTS[1:-1]))
 
 

@@ -115,7 +115,7 @@ def test_integers_reach_an_embedding_and_become_floats_for_a_linear_layer(kind):
 
 
 def test_arrow_lists_and_structs():
-    pa = pytest.importorskip("pyarrow")
+    pa = pytest.importorskip("pyarrow", exc_type=ImportError)  # It may need a newer NumPy.
     columns = {"tags": [[1, 2], [], None], "home": [{"x": 3}, {"x": 0}, {"x": 1}]}
     frame = pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
 

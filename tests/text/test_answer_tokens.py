@@ -146,7 +146,8 @@ def test_an_encoder_decoders_forced_token_is_read_and_not_scored(forced):
     model, tokenizer = build("bart")
     model.generation_config.update(forced_bos_token_id=forced, forced_eos_token_id=None)
     model.generation_config.suppress_tokens = [i for i in range(len(tokenizer)) if not 70 < i < 90]
-    model.generation_config.suppress_tokens.remove(forced or 0)
+    if forced is not None:
+        model.generation_config.suppress_tokens.remove(forced)
     prompt = tokenizer(MESSAGE).input_ids
     by_token = generated(model, prompt, max_new_tokens=4)
     e = explain(model, tokenizer, max_new_tokens=4)

@@ -163,7 +163,8 @@ def test_models_with_windows_mark_a_planted_cue(build):
 
     along = (logits(image) - logits(texture)).detach().T
     values = heat(lambda x: logits(x) @ along / along.norm(), image, baseline=texture, grid=4)
-    assert peak(values) == (0, 2) and values.max() > 0
+    # One cell of Hiera's last stage spans the cue's patch and the next.
+    assert peak(values) in [(0, 2), (0, 3)][: 1 + (build is hiera)] and values.max() > 0
 
 
 def vit(arrange=lambda x: x, restore=lambda x: x, patch=(8, 8)):
