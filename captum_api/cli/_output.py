@@ -5,7 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from ..explanation import Explanation, backup_lines, entry_at, evidence_fields, evidence_lines
+from ..explanation import (
+    Explanation,
+    backup_groups,
+    backup_lines,
+    entry_at,
+    evidence_fields,
+    evidence_lines,
+)
 
 DOWN = "API shows what pushes the output down"
 RUN_FIELDS = ("rule", "estimator", "n_samples", "n_evaluations", "note")
@@ -37,7 +44,7 @@ def json_findings(explanation: Explanation, index: tuple[int, ...] = (0,)) -> di
         "direction": None if sides is None else int(sides[index]),
         "evidence": evidence_fields(explanation, index),
         "backups": backups and list(map(asdict, backups)),
-        "backup_groups": entry_at(explanation.backup_groups, index),
+        "backup_groups": backups and backup_groups(backups, 0),
     }
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .._base import FIRST
-from ..explanation import Backup, Explanation, entry_at, row_index
+from ..explanation import Backup, Explanation, backup_groups, entry_at, row_index
 from ._figures import Room, set_heading, stacked
 from ._image import on_pixels
 from ._labels import fitted, short_names, tick_labels
@@ -45,7 +45,7 @@ def plot_backups(
 def groups_at(explanation: Explanation, index: Index) -> list[dict[int, Backup | None]]:
     """Each group's members with their backups, if they are one. The largest losses come first."""
     found = {backup.feature: backup for backup in entry_at(explanation.backups, index) or []}
-    groups = entry_at(explanation.backup_groups, index) or []
+    groups = backup_groups(list(found.values()), 0)
 
     def weakness(feature: int) -> float:
         return -abs(found[feature].loss) if feature in found else 0
@@ -102,7 +102,7 @@ def _draw_groups(
     ax.set_ylim(y[-1] + 0.7, -0.7)
     ax.axvline(0, color="k", lw=0.8)
     covers = ax.secondary_yaxis("right")
-    sizes = {i: len(group) for group in entry_at(e.backup_groups, index) for i in group}
+    sizes = {i: len(group) for group in groups_at(e, index) for i in group}
     covers.set_yticks(y, [_cover(one, sizes[i], names) for i, one in members.items()], size="small")
     for axes in ax, covers:
         axes.tick_params(axis="y", length=0)
