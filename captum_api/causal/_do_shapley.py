@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from .._base import Cell, listed, plain_cells, settle_seed
 from ..estimators import Settings
-from ..explanation import Explanation, Layout, subjects
+from ..explanation import Explanation, Layout, among_all, subjects
 from ._ancestry import Name
 from ._columns import encode_rows, select
 from ._findings import add_findings
@@ -281,9 +281,7 @@ class DoShapley(Attribution):
         if not isinstance(field, Tensor):
             return field
         positions = torch.tensor(pd.Index(self.feature_names).get_indexer(causes))
-        for dim in range(1, field.ndim):
-            shape = (*field.shape[:dim], len(self.feature_names), *field.shape[dim + 1 :])
-            field = field.new_zeros(shape).index_copy(dim, positions, field)
+        field = among_all(field, positions, len(self.feature_names), first_dim=1)
         is_number = field.is_floating_point()  # Otherwise it is the direction.
         whole = field.new_full((len(is_near), *field.shape[1:]), torch.nan if is_number else 1)
         whole[is_near] = field

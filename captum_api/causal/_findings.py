@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..estimators import Settings, with_findings
-from ..explanation import Backup, Evidence, Explanation
+from ..explanation import Backup, Evidence, Explanation, renumbered
 from ..game import Game, OnBatch
 from ._simulation import Simulation
 from ._solving import MAX_TABLE_FEATURES, CausalGame
@@ -38,9 +38,6 @@ def add_findings(
     has_table = is_exact and len(positions) <= MAX_TABLE_FEATURES
     spent = 0 if is_exact else explanation.n_evaluations
 
-    def placed(members: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(positions[member] for member in members)
-
     count, lost = explanation.n_evaluations, 0 * explanation.values
     evidence = [Evidence([], [], not positions, settings.evidence or 0)] * len(rows)
     backups: list[list[Backup]] = [[] for _ in rows]
@@ -52,14 +49,11 @@ def add_findings(
         guides = {name: g[:, positions].cpu() for name, g in guides.items() if g is not None}
         own = replace(one, run=replace(one.run, n_evaluations=spent), **guides)
         found: Any = with_findings(game, own, settings, exact=has_table)
-        for record in found.evidence or ():
-            sufficient, necessary = map(placed, record.sufficient), map(placed, record.necessary)
-            evidence[i] = replace(record, sufficient=[*sufficient], necessary=[*necessary])
+        if settings.evidence:
+            evidence[i] = renumbered(found.evidence[0], positions)
         if settings.backups:
             lost[i, positions] = found.leave_one_out[0].to(lost)
-            for each in found.backups[0]:
-                feature, cover = positions[each.feature], placed(each.cover)
-                backups[i].append(replace(each, feature=feature, cover=cover))
+            backups[i] = renumbered(found.backups[0], positions)
         count = count if is_exact else max(count, spent + len(game.game.cache))
     fields: dict[str, Any] = {"backups": backups, "leave_one_out": lost} if settings.backups else {}
     fields |= {"evidence": evidence} if settings.evidence else {}

@@ -7,10 +7,8 @@ from torch import Tensor
 
 from ._estimator import Estimate, Estimator
 from ._settings import Settings
+from ._table import games_at_a_time, halves, set_sizes
 from .runtime import CachedGame
-
-# The games are taken a few at a time, so that their table stays in the processor's cache.
-_TABLE_ELEMENTS = 2**18
 
 
 class Exact(Estimator):
@@ -27,7 +25,7 @@ class Exact(Estimator):
 
     def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
         n, table = cached.n, cached.table()
-        parts = table.split(max(1, _TABLE_ELEMENTS // 2**n), dim=1)
+        parts = table.split(games_at_a_time(n), dim=1)
         positive_pairs, negative_pairs = torch.cat(
             [_pairs(part.contiguous(), n) for part in parts], -1
         )
@@ -85,13 +83,11 @@ def _pairs(table: Tensor, n: int) -> Tensor:
 
 def _difference(table: Tensor, bit: int) -> Tensor:
     """f(T ∪ {bit}) − f(T), as a table over the other features."""
-    without, with_ = table.view(-1, 2, 2**bit, table.shape[1]).unbind(1)
+    without, with_ = halves(table, bit)
     return (with_ - without).flatten(0, 1)
 
 
 def _weights(n: int, like: Tensor) -> Tensor:
     """w(T) = 1 / (n · C(n − 1, |T|)), for each subset T of n − 2 features."""
-    sizes = torch.zeros(1, dtype=torch.int64, device=like.device)
-    for _ in range(n - 2):
-        sizes = torch.cat([sizes, sizes + 1])
+    sizes = set_sizes(n - 2, torch.int64, like.device)
     return like.new_tensor([1 / (n * math.comb(n - 1, size)) for size in range(n)])[sizes]

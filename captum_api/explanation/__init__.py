@@ -4,10 +4,10 @@ from . import subjects
 from ._backups import Backup, backup_groups
 from ._evidence import Evidence
 from ._examples import concatenate
-from ._file import saved
 from ._layout import Layout
 from ._record import Explanation
-from ._run import Run, students_t
+from ._renumbering import among_all, renumbered
+from ._run import Run
 from ._values import entry_at
 from ._views import (
     backup_lines,

@@ -85,8 +85,11 @@ class Game(ABC):
         """+1 or −1 for each output. "auto" is −1 where it fell by more than its rounding."""
         if direction != "auto":
             return torch.full_like(full, 1 if direction == "up" else -1, dtype=torch.int64)
-        rounding = 4 * torch.finfo(self.output_dtype).eps * empty.abs().maximum(full.abs())
-        return 1 - 2 * (full < empty - rounding).long()
+        return 1 - 2 * (full < empty - self.rounding_of_change(empty, full)).long()
+
+    def rounding_of_change(self, empty: Tensor, full: Tensor) -> Tensor:
+        """How far v(all) may lie from v(∅) through rounding alone."""
+        return 4 * torch.finfo(self.output_dtype).eps * empty.abs().maximum(full.abs())
 
     def require_steady(self, purpose: str) -> None:
         if self.noisy:

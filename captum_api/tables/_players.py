@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..explanation import Backup, Evidence, Explanation
+from ..explanation import Explanation, renumbered
 
 
 class Players:
@@ -30,7 +30,7 @@ class Players:
         for name in found.by_example:
             part = getattr(found, name)
             if isinstance(part, list):
-                changes[name] = list(map(_renumbered, part, features.tolist()))
+                changes[name] = list(map(renumbered, part, features.tolist()))
             elif part is not None and part.ndim > found.output.ndim:
                 for dim in range(found.output.ndim, part.ndim):  # Pairs have two.
                     shape = [len(rows)] + [-1 if d == dim else 1 for d in range(1, part.ndim)]
@@ -39,15 +39,3 @@ class Players:
                     part = wide.scatter_(dim, index, part).masked_fill_(~plays.view(shape), 0)
                 changes[name] = part
         return replace(found, **changes)
-
-
-def _renumbered(found: Any, features: list[int]) -> Any:
-    def of(players: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(features[player] for player in players)
-
-    if isinstance(found, Backup):
-        return replace(found, feature=features[found.feature], cover=of(found.cover))
-    if isinstance(found, Evidence):
-        sufficient, necessary = list(map(of, found.sufficient)), list(map(of, found.necessary))
-        return replace(found, sufficient=sufficient, necessary=necessary)
-    return [_renumbered(inner, features) for inner in found]

@@ -10,6 +10,7 @@ from contextlib import closing
 import torch
 from torch import Tensor
 
+from ...explanation import among_all
 from ...game import Game, OnBatch
 from .._errors import rounding
 from .._estimator import Parts, Unfit
@@ -77,7 +78,8 @@ class PosteriorInteractions(ProcessEstimator):
         means = {name: part.mean(-1) for name, part in parts.items()}
         spread = _CAUTION * walks**_CAUTION_POWER * excess * unit * (parts["values"] / unit).std(-1)
         means["std_error"] = spread.hypot(means["std_error"])
-        return {name: _among_all(part, active) for name, part in means.items()}
+        positions = active.nonzero()[:, 0]
+        return {name: among_all(part, positions, len(active)) for name, part in means.items()}
 
     def _explain(self, games: Game, walks: int, up: bool) -> Parts:
         per_walk = self.cost()[1]
@@ -116,11 +118,3 @@ def _active(coalitions: Tensor, values: Tensor, least: Tensor) -> Tensor:
     # Coalitions that differ in several idle features must agree too.
     twins = _look_up(coalitions & active, coalitions & active)[0]
     return active | ((values[twins] - values).abs() > least / 2).any()
-
-
-def _among_all(part: Tensor, active: Tensor) -> Tensor:
-    """With zeros for the idle features, along each dimension."""
-    for dim in range(part.ndim):
-        zeros = part.new_zeros(*part.shape[:dim], len(active), *part.shape[dim + 1 :])
-        part = zeros.index_copy(dim, active.nonzero()[:, 0], part)
-    return part

@@ -11,15 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._table import games_at_a_time, halves, set_sizes
 from ._inquiry import members_of
-from ._minimal_sets import Members, halves
+from ._minimal_sets import Members
 
 # The definition's tenth: what a cover may cost in any case, and what each member must hide.
 TENTH = 0.1
 # A bound that is missed by less than this part of it is missed through rounding.
 NEARLY = 1 - 1e-6
-# The games are taken a few at a time, so that their table stays in the processor's cache.
-_TABLE_ELEMENTS = 2**18
 
 
 class Cover(NamedTuple):
@@ -47,10 +46,7 @@ def hides(loss: Any, loss_with_it_back: Any) -> Any:
 def from_table(costs: Tensor, shares: Tensor) -> list[list[Cover]]:
     """For each column of cost(R), (2^n, G), each backup's smallest and its strongest cover."""
     n, found = len(costs).bit_length() - 1, []
-    sizes = torch.zeros(1, 1, dtype=torch.uint8)
-    for _ in range(n - 1):
-        sizes = torch.cat([sizes, sizes + 1])
-    count = max(1, _TABLE_ELEMENTS >> n)
+    sizes, count = set_sizes(n - 1, torch.uint8)[:, None], games_at_a_time(n)
     for start in range(0, len(shares), count):
         part, share = costs[:, start : start + count].contiguous(), shares[start : start + count]
         covers: list[list[Cover]] = [[] for _ in part.T]

@@ -52,9 +52,7 @@ class Inquiry:
         self.table = None if cached.known_table is None else cached.known_table.cpu().double()
         ends = cached.ends() if self.table is None else self.table[[0, -1]]
         self.empty, self.full = ends.cpu().double()
-        rounding = (
-            4 * torch.finfo(game.output_dtype).eps * self.empty.abs().maximum(self.full.abs())
-        )
+        rounding = game.rounding_of_change(self.empty, self.full)
         self.change = (self.full - self.empty).where((self.full - self.empty).abs() > rounding, 0)
         parts = (estimate.shapley, estimate.values, estimate.solo)
         self.guides = torch.stack([p.flatten(0, -2).T.cpu() for p in parts if p is not None])

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .._table import halves
 from ._inquiry import Asks, bits
 
 Members = tuple[int, ...]
@@ -14,11 +15,6 @@ Test = Callable[[list[int]], Asks[bool]]
 MOST_LISTED = 100
 # A search begins no further set once it has this many, or has asked this many questions.
 MOST_FOUND, MOST_QUESTIONS = 8, 300
-
-
-def halves(table: Tensor, bit: int) -> tuple[Tensor, ...]:
-    """Of a table (2^n, G), the sets without a feature, and the same sets with it."""
-    return table.view(-1, 2, 2**bit, table.shape[1]).unbind(1)
 
 
 def from_table(passes: Tensor) -> list[list[Members]]:

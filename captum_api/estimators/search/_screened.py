@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ...explanation import Explanation
+from ...explanation import Explanation, among_all
 from ...game import Game, OnBatch, Subgame
 from .._settings import RULES, Settings
 from ..runtime import CachedGame
@@ -91,6 +91,5 @@ def _widen(inner: Explanation, kept: Tensor, solo: Tensor) -> dict:
             fields[name] = others.get(name, zeros).index_copy(-1, kept, part)
     for name in ("positive_pairs", "negative_pairs"):
         if (part := getattr(inner, name)) is not None:
-            fields[name] = part.new_zeros(*solo.shape, solo.shape[-1])
-            fields[name][..., kept[:, None], kept] = part
+            fields[name] = among_all(part, kept, solo.shape[-1], first_dim=solo.ndim - 1)
     return fields
