@@ -11,7 +11,8 @@ from .._base import check_choice
 from ..game import Game, Subgame
 from ._estimator import Estimator
 from ._exact import Exact, ExactByClasses
-from ._settings import Settings
+from ._settings import RULES, Settings
+from ._solo import Solo
 from .fitted import PosteriorInteractions, PosteriorShapley, Surrogate
 from .flips import Flips, PooledFlips
 from .search import after_screen, screen_evaluations
@@ -91,7 +92,8 @@ def eligible(settings: Settings) -> list[Kind]:
     """The estimators that can follow the options. A named fit that cannot gives way to another."""
     names = dict.fromkeys(kind.name for kind in ESTIMATORS)
     check_choice("estimator", settings.estimator, (*_OPEN, *names))
-    kinds = [kind for kind in ESTIMATORS if settings.estimator in (kind.name, *_OPEN)]
+    named = [kind for kind in ESTIMATORS if settings.estimator in (kind.name, *_OPEN)]
+    kinds = named if RULES[settings.rule].interacts else [Solo]
     for group in (kinds, [kind for kind in ESTIMATORS if kind.fit and kinds[0].fit]):
         if able := [kind for kind in group if not kind.refusal(settings)]:
             return able
@@ -111,6 +113,8 @@ def make_plan(game: Game, settings: Settings) -> Plan:
 
 def _plan(game: Game, settings: Settings, is_probed: bool) -> Plan:
     n = game.n_features
+    if eligible(settings) == [Solo]:  # A screen would cost more than it.
+        return Plan(values=_step(Solo, game, settings, 1, False), checks=settings.checks * n)
 
     def leaving(checks: int, few: Game) -> Plan:
         return replace(_unscreened(few, after_screen(settings, checks), is_probed), checks=checks)

@@ -23,7 +23,12 @@ class Rule:
     @property
     def clips(self) -> bool:
         """Whether each interaction must be seen. Otherwise they telescope along a walk."""
-        return not self.along == self.against == 1
+        return self.along != self.against
+
+    @property
+    def interacts(self) -> bool:
+        """Whether any interaction counts. Otherwise each feature is only tried alone."""
+        return bool(self.along or self.against)
 
     def apply(self, solo: Tensor, positive: Tensor, negative: Tensor, up: Tensor) -> Tensor:
         """`up` says for each game, along the last dimension, whether its side is the positive."""
@@ -31,7 +36,7 @@ class Rule:
         return solo + self.along * along + self.against * against
 
 
-RULES = {"api": Rule("API", 1, 0), "shapley": Rule("Shapley", 1, 1)}
+RULES = {"api": Rule("API", 1, 0), "shapley": Rule("Shapley", 1, 1), "solo": Rule("Solo", 0, 0)}
 DIRECTIONS = ("auto", "up", "down")
 USUAL_WALKS = 25
 _USUAL_SHARES = {"evidence": 0.8, "backups": 0.1}

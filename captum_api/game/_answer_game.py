@@ -43,8 +43,9 @@ class AnswerGame(TextGame):
         bare, full = tokenize([write([]), write(list(range(n_sources)))])
         batch_tokens = prompts_per_call and prompts_per_call * (len(full) + len(answer))
         self.scorer = AnswerScorer(model, opening, answer, bare, full, batch_tokens)
+        self._ends = [bare, full]
         self._tokenize, self._as_probability = tokenize, as_probability
-        self._spans = torch.ones(1, len(answer), dtype=torch.bool) if spans is None else spans
+        self.spans = torch.ones(1, len(answer), dtype=torch.bool) if spans is None else spans
         if as_probability:  # That of a long answer is below the range of float32.
             self.result_dtype = torch.float64
         self._precision = precision
@@ -52,11 +53,18 @@ class AnswerGame(TextGame):
         self.half_precision = precision.is_half and not precision.widens
 
     def score(self, texts: list[str], on_batch: OnBatch) -> Tensor:
-        by_token = self._precision.run(self.scorer, self._tokenize(texts), on_batch).double()
+        sums = self._by_token(self._tokenize(texts), on_batch) @ self.spans.double().T
+        return sums.exp() if self._as_probability else sums
+
+    def ends_by_token(self) -> Tensor:
+        """Each token's log probability with no source and with all, which the scorer remembers."""
+        return self._by_token(self._ends, lambda count: None)
+
+    def _by_token(self, prompts: list[list[int]], on_batch: OnBatch) -> Tensor:
+        by_token = self._precision.run(self.scorer, prompts, on_batch).double()
         if not by_token.isfinite().all():
             raise ValueError(
                 "The model gives a token of the answer a log probability that is NaN or infinite. "
                 "Pass an answer that it can write, or load it with dtype=torch.float32."
             )
-        sums = by_token @ self._spans.double().T
-        return sums.exp() if self._as_probability else sums
+        return by_token

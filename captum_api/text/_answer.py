@@ -1,6 +1,5 @@
 """One call from a question and its sources to what the answer rests on."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +18,7 @@ from ._deletion import Options, list_texts
 from ._prompts import Prompt, Prompts, check_language_model
 from ._roles import estimate_with_roles
 from ._units import check_text, unit_spans
+from ._verdict import MIN_GAIN, check_min_gain, overlapping, with_verdicts
 
 _PREFERENCES = Preferences(fit="own", exact=2**6, walks=(2, 2), slope_walks=2, screen=(12, 8))
 
@@ -34,12 +34,13 @@ def explain_answer(
     prompt: Prompt | None = None,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     rule: str = "api",
+    min_gain: float = MIN_GAIN,
     scale: str = "log",
     screen: int | str | None = "auto",
     max_new_tokens: int = 128,
     **options: Any,
 ) -> Explanation:
-    r"""Explain a language model's answer by the sources in its prompt.
+    r"""Say whether a language model's answer rests on the sources in its prompt, and on which.
 
     The value :math:`v(S)` of a set of sources is the log probability of the answer after a prompt
     that holds only those, in their own order. Up to 6 sources, every set is evaluated. More take
@@ -62,6 +63,10 @@ def explain_answer(
             the tokenizer's chat template if it has one.
         chat_template_kwargs: Options of that template. ``enable_thinking`` is False unless given.
         rule: ``"api"`` or ``"shapley"``. The other one comes from the same evaluations.
+            ``"solo"`` only tries each source alone: n + 2 prompts, with the verdict and no roles.
+        min_gain: The gain, in nats, from which a part of the answer is supported. The gain is
+            :math:`\sum p \log(p / p_0)` over its tokens, where :math:`p` is a token's probability
+            with all sources and :math:`p_0` with none.
         scale: ``"probability"`` explains the probability and not its ``"log"``.
         screen: Screen the sources first, and spend the walks on at most this many; None for no
             screen. ``"auto"`` screens more than 12, unless ``estimator="exact"``. It keeps 8, or
@@ -72,8 +77,10 @@ def explain_answer(
             batch holds as many tokens as ``perturbations_per_eval`` full prompts.
 
     Returns:
-        An explanation with ``values`` of shape (1, n), or (1, T, n) for T spans. Its ``roles``
-        say which sources are needed, backed up by another, or against the answer.
+        An explanation with ``values`` of shape (1, n), or (1, T, n) for T spans. Its ``support``
+        calls each of them "supported", "from memory" or "unsupported", and ``sentences`` does so
+        for each sentence. That is about what the model relies on, and not about what is true. Its
+        ``roles`` say which sources are needed, backed up by another, or against the answer.
 
     Raises:
         ValueError: If there is no source, the answer is empty, a span is not in it, or the prompt
@@ -87,6 +94,7 @@ def explain_answer(
     check_choice("scale", scale, ("log", "probability"))
     checked = _check_options(rule, screen, options)
     wanted = _check_spans(spans)
+    min_gain = check_min_gain(min_gain)
     check_count("max_new_tokens", max_new_tokens)
     prompts = Prompts(model, tokenizer, question, passages, prompt, chat_template_kwargs)
     # What is hopeless is refused before the model runs.
@@ -118,17 +126,11 @@ def explain_answer(
         answer_spans=places,
         scale=scale,
         decoding=tokens.decoding,
+        model_name=getattr(model, "name_or_path", None) or None,
     )
-    explanation = replace(
-        estimate_with_roles(game, checked.settings, names, subject), target_name=answer
-    )
-    if game.scorer.needs_no_source:
-        warnings.warn(
-            "The model gives this answer with no source at all, so it need not rest on any. The "
-            "values show only how much surer each source makes it.",
-            stacklevel=2,
-        )
-    return checked.count(explanation, game)
+    subject = with_verdicts(subject, game, tokens, min_gain)
+    explanation = estimate_with_roles(game, checked.settings, names, subject)
+    return checked.count(replace(explanation, target_name=answer), game)
 
 
 def _name_sources(sources: object) -> tuple[list[str], list[str]]:
@@ -185,8 +187,7 @@ def _overlapping_tokens(answer: AnswerTokens, places: list[tuple[int, int]]) -> 
             "The tokenizer gives no character offsets, which the spans of a given answer need. "
             "Leave out the answer, so that the model writes its own, or the spans."
         )
-    tokens, bounds = torch.tensor(answer.offsets), torch.tensor(places)
-    overlaps = (tokens[:, 0] < bounds[:, 1:]) & (tokens[:, 1] > bounds[:, :1])
+    overlaps = overlapping(answer.offsets, places)
     for (start, end), row in zip(places, overlaps, strict=True):
         if not row.any():
             raise ValueError(

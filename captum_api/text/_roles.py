@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..estimators import Inquiry, Settings, estimate, find_covers, one_for_each_feature
+from ..estimators import RULES, Inquiry, Settings, estimate, find_covers, one_for_each_feature
 from ..explanation import Backup, Explanation, backup_groups, entry_at
 from ..explanation.subjects import Answer
 from ..game import Game
@@ -29,6 +29,8 @@ def estimate_with_roles(
     game: Game, settings: Settings, names: list[str], answer: Answer
 ) -> Explanation:
     """The explanation of `answer`, with `leave_one_out`, `roles` and `copies`."""
+    if not RULES[settings.rule].interacts:
+        return replace(estimate(game, settings, names), subject=answer)
     # Each source is left out, and tried alone.
     own = replace(settings, preferences=replace(settings.preferences, checks=2))
     found = estimate(game, own, names, follow_up=partial(_with_roles, answer, settings.evidence))
@@ -65,6 +67,8 @@ def _with_roles(
                 found[i] = AGAINST
             elif found[i] in (UNUSED, AGAINST):
                 found[i] = NEEDED if breaks[i, output] else BACKED_UP
+        if answer.support and answer.support[output] != "supported":
+            found = [role if role == AGAINST else UNUSED for role in found]
         roles.append(found)
         copies.append(_copies(found, [one for one in covers if one.loss >= _SUPPORTS * m]))
     return replace(e, subject=replace(answer, roles=roles, copies=copies))

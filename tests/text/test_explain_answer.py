@@ -1,4 +1,3 @@
-import warnings
 from functools import cache
 from types import SimpleNamespace
 
@@ -114,7 +113,8 @@ def read(logit, sources, **options):
     model, tokenizer = tiny("llama")
     reader = Reader(model.config).eval()
     reader.tokenizer, reader.logit = tokenizer, logit
-    return explain_answer(reader, tokenizer, "?", sources, answer="y", prompt=short, **options)
+    options = {"answer": "y", "prompt": short, "min_gain": 0} | options
+    return explain_answer(reader, tokenizer, "?", sources, **options)
 
 
 def test_needed_backed_up_against_and_unused():
@@ -157,15 +157,6 @@ def test_many_sources_are_screened_and_a_pair_survives():
     assert sorted(set(range(20)) - set(e.screened_out)) == [2, 16]
     assert [i for i, role in enumerate(e.roles[0]) if role == "needed"] == [2, 16]
     assert e.n_evaluations < 20 * 19 / 2
-
-
-def test_warns_only_if_the_model_needs_no_source():
-    with pytest.warns(UserWarning, match="with no source at all"):
-        e = read(lambda s: 3, SOURCES)
-    assert e.roles == [["unused"] * 3]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        read(lambda s: 3 * ("A" in s), ["A", "B"])
 
 
 def test_saved_and_loaded(tmp_path):
