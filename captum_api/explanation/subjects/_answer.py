@@ -35,6 +35,7 @@ class Answer(Text):
         decoding: How the model wrote the answer, such as "greedy, repetition_penalty=1.1". It is
             None for an answer that was given.
         model_name: The name under which the model was loaded or is served, if it has one.
+        warnings: What `explain_answer` warned of, such as an answer that was cut off.
         support: For each output, "supported", "from memory" or "unsupported". This says what the
             model relies on, and not what is true.
         gain: How much surer the sources make the model of each output, shaped like `output`.
@@ -55,6 +56,7 @@ class Answer(Text):
     scale: str
     decoding: str | None = None
     model_name: str | None = None
+    warnings: list[str] | None = None
     support: list[str] | None = None
     gain: Tensor | None = None
     min_gain: float | None = None
