@@ -40,10 +40,6 @@ def storing_scorer(path: Path, reads: bool) -> type[AnswerScorer]:
                 write_atomically(path, json.dumps(known).encode())
             return torch.tensor([known[key] for key in keys])
 
-        @property
-        def needs_no_source(self) -> bool:
-            return not reads and super().needs_no_source
-
     return StoringScorer
 
 
@@ -51,8 +47,6 @@ def listing_scorer(asked: list[list[int]]) -> type[AnswerScorer]:
     """A scorer for a rehearsal, which only notes the prompts that it is asked for."""
 
     class ListingScorer(AnswerScorer):
-        needs_no_source = False
-
         def __call__(self, prompts: Sequence[list[int]], *_: Any) -> Tensor:
             asked.extend(prompts)
             return -torch.ones(len(prompts), len(self._answer))
@@ -85,7 +79,7 @@ class Methods:
 
     def explain(self, **options: Any) -> Explanation:
         q = self.question
-        patch = mock.patch("captum_api.game._answer_game.AnswerScorer", self._scorer_class)
+        patch = mock.patch("captum_api.text._local_model.AnswerScorer", self._scorer_class)
         with patch, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             explanation = explain_answer(

@@ -13,6 +13,6 @@ from ._checks import (
     widest_float,
 )
 from ._features import Features
-from ._files import RecordFormat, write_atomically
+from ._files import RecordFormat, public_name, write_atomically
 from ._likeness import likeness
 from ._numbers import look_like_numbers

@@ -19,6 +19,12 @@ T = TypeVar("T")
 _UNSIGNED = "0" * 64
 
 
+def public_name(path: str | Path) -> str:
+    """How results name one file or model: as typed, unless that tells where it lies."""
+    is_below = not os.path.isabs(path) and ".." not in Path(path).parts
+    return str(path) if is_below else Path(os.path.abspath(path)).name
+
+
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     """A file that is replaced passes on its permissions."""
     path = Path(path)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from .._base import listed
+from .._base import public_name as public_name
 from ._terminal import report
 
 T = TypeVar("T")
@@ -71,12 +72,6 @@ def namer(inputs: Sequence[Path]) -> Callable[[Path], str]:
         return path.relative_to(common).as_posix()
 
     return name
-
-
-def public_name(path: str | Path) -> str:
-    """How results name one file or model: as typed, unless that tells where it lies."""
-    is_below = not os.path.isabs(path) and ".." not in Path(path).parts
-    return str(path) if is_below else Path(os.path.abspath(path)).name
 
 
 def fingerprint(path: Path) -> str:

@@ -16,14 +16,14 @@ class Refusal(ValueError):
 
 
 @contextmanager
-def loading(name: str, advice: str) -> Iterator[None]:
+def loading(name: str, advice: str, flag: str = "--model") -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise ValueError(f"--model {name} {refusal}") from None
+        raise ValueError(f"{flag} {name} {refusal}") from None
     except Exception as error:  # Each library and the network fail in their own ways.
         reason = (str(error).strip() or repr(error)).splitlines()[0][:200]
-        raise ValueError(f"--model {name} cannot be loaded ({reason}). {advice}") from error
+        raise ValueError(f"{flag} {name} cannot be loaded ({reason}). {advice}") from error
 
 
 def load_trained(kind: Any, name: str) -> Any:
@@ -44,15 +44,18 @@ def load_trained(kind: Any, name: str) -> Any:
     return model
 
 
-def load_with_tokenizer(kind: Any, name: str, advice: str) -> tuple[Any, Any]:
+def load_tokenizer(name: str) -> Any:
     from transformers import AutoTokenizer
 
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise Refusal("has no vocabulary. Save its tokenizer beside it.")
+    return tokenizer
+
+
+def load_with_tokenizer(kind: Any, name: str, advice: str) -> tuple[Any, Any]:
     with loading(name, advice):
-        model = load_trained(kind, name)
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise Refusal("has no vocabulary. Save its tokenizer beside it.")
-    return model, tokenizer
+        return load_trained(kind, name), load_tokenizer(name)
 
 
 def hub_commit(name: str) -> str | None:

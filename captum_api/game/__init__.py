@@ -1,7 +1,7 @@
 """Games: a coalition matrix in, values or slopes out. Not part of the public interface."""
 
 from ._answer_game import AnswerGame
-from ._answer_scorer import AnswerScorer, probe_language_model
+from ._answer_scorer import AnswerScorer, Scorer, probe_language_model
 from ._arguments import LARGEST, ONE_EXAMPLE
 from ._game import Game, OnBatch
 from ._layer_game import LayerGame

@@ -1,14 +1,12 @@
 """The game of an answer: how likely a language model finds it after a prompt with some sources."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._answer_scorer import AnswerScorer
+from ._answer_scorer import Scorer
 from ._game import OnBatch
-from ._precision import Precision
 from ._text_game import TextGame
 
 
@@ -16,41 +14,31 @@ class AnswerGame(TextGame):
     """v(S) is the log probability of the answer's tokens, or their probability.
 
     Args:
-        precision: What `probe_language_model` gave.
         write: Makes the prompt from the positions of the present sources.
         tokenize: Gives each prompt's token ids.
-        opening: The ids that are read before the answer, and not scored.
-        answer: The answer's token ids.
-        spans: Which of them each output sums, (T, tokens); None for one output that sums all.
-        prompts_per_call: A batch holds as many tokens as this many full prompts.
+        n_tokens: The length of the answer that `scorer` scores.
+        spans: Which of its tokens each output sums, (T, tokens); None for one that sums all.
     """
 
     def __init__(
         self,
-        model: Any,
-        precision: Precision,
+        scorer: Scorer,
         n_sources: int,
         write: Callable[[list[int]], str],
         tokenize: Callable[[list[str]], list[list[int]]],
-        opening: list[int],
-        answer: list[int],
+        n_tokens: int,
         spans: Tensor | None = None,
         *,
         as_probability: bool = False,
-        prompts_per_call: int | None = None,
+        half_precision: bool = False,
     ) -> None:
         super().__init__(n_sources, (1,) if spans is None else (1, len(spans)), write)
-        bare, full = tokenize([write([]), write(list(range(n_sources)))])
-        batch_tokens = prompts_per_call and prompts_per_call * (len(full) + len(answer))
-        self.scorer = AnswerScorer(model, opening, answer, bare, full, batch_tokens)
-        self._ends = [bare, full]
-        self._tokenize, self._as_probability = tokenize, as_probability
-        self.spans = torch.ones(1, len(answer), dtype=torch.bool) if spans is None else spans
+        self._ends = tokenize([write([]), write(list(range(n_sources)))])
+        self._scorer, self._tokenize, self._as_probability = scorer, tokenize, as_probability
+        self.spans = torch.ones(1, n_tokens, dtype=torch.bool) if spans is None else spans
         if as_probability:  # That of a long answer is below the range of float32.
             self.result_dtype = torch.float64
-        self._precision = precision
-        # A constant that stays in 16 bits, such as a rotary frequency, adds no noise.
-        self.half_precision = precision.is_half and not precision.widens
+        self.half_precision = half_precision
 
     def score(self, texts: list[str], on_batch: OnBatch) -> Tensor:
         sums = self._by_token(self._tokenize(texts), on_batch) @ self.spans.double().T
@@ -61,7 +49,7 @@ class AnswerGame(TextGame):
         return self._by_token(self._ends, lambda count: None)
 
     def _by_token(self, prompts: list[list[int]], on_batch: OnBatch) -> Tensor:
-        by_token = self._precision.run(self.scorer, prompts, on_batch).double()
+        by_token = self._scorer(prompts, on_batch).double()
         if not by_token.isfinite().all():
             raise ValueError(
                 "The model gives a token of the answer a log probability that is NaN or infinite. "

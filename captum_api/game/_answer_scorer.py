@@ -1,6 +1,6 @@
 """The log probabilities of one answer's tokens after many prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,9 @@ from ._batching import Batches
 from ._game import OnBatch
 from ._precision import Precision
 from ._prefix_tree import PrefixTree, follow_tree, logits_at, may_follow_tree, shared_length
+
+# The log probabilities (prompts, answer tokens) of one answer, from the prompts' ids.
+Scorer = Callable[[list[list[int]], OnBatch], Tensor]
 
 # On a CPU, a longer batch of a tree loses more in attention than it gains in the other layers.
 _CPU_TREE_TOKENS, _CPU_TOKENS, _ACCELERATOR_TOKENS = 384, 1024, 4096
@@ -47,7 +50,7 @@ class AnswerScorer:
     ) -> None:
         self._model, self._answer, self._ends = model, answer, [bare, full]
         self._read = opening + answer[:-1]
-        self._known: dict[tuple[int, ...], tuple[Tensor, bool]] = {}
+        self._known: dict[tuple[int, ...], Tensor] = {}
         self.shares_prefixes = may_follow_tree(model, len(full + opening + answer))
         self._checked_place: int | None = None
         self._checked_batch = False
@@ -63,7 +66,7 @@ class AnswerScorer:
         rows = []
         for row, prompt in enumerate(prompts):
             if prompt in self._ends:
-                results[row] = self._alone(prompt)[0][:, 0]
+                results[row] = self._alone(prompt)[:, 0]
                 on_batch(1)
             else:
                 rows.append(row)
@@ -82,11 +85,6 @@ class AnswerScorer:
             rows.sort(key=lambda row: len(prompts[row]))
             results[rows] = self._by_length([prompts[i] for i in rows], report)
         return results
-
-    @property
-    def needs_no_source(self) -> bool:
-        """Whether each token of the answer is the likeliest after the bare prompt."""
-        return self._alone(self._ends[0])[1]
 
     def _by_checked_tree(self, prompts: list[list[int]], on_batch: OnBatch) -> Tensor:
         """Scores a tree, and compares the prompts that are most at risk with plain passes.
@@ -117,16 +115,15 @@ class AnswerScorer:
         return found[: len(prompts), :, 0]
 
     def _is_right(self, found: Tensor, prompt: list[int]) -> bool:
-        plain = self._alone(prompt)[0]
+        plain = self._alone(prompt)
         return agree(found, plain[:, : found.shape[1]], plain.flatten(), slack=_SLACK)
 
     @torch.no_grad()
-    def _alone(self, prompt: list[int]) -> tuple[Tensor, bool]:
-        """A plain pass's log probabilities, and whether the answer's are the highest."""
+    def _alone(self, prompt: list[int]) -> Tensor:
+        """A plain pass's log probabilities."""
         if (key := tuple(prompt)) not in self._known:
             (logits,) = _plain_logits(self._model, [prompt], [self._read], len(self._answer))
-            is_greedy = logits.argmax(-1).tolist() == self._answer
-            self._known[key] = _log_probabilities(logits, torch.tensor(self._answer)), is_greedy
+            self._known[key] = _log_probabilities(logits, torch.tensor(self._answer))
         return self._known[key]
 
     def _by_tree(

@@ -12,11 +12,13 @@ from .._base import check_choice, check_count
 from ..estimators import Preferences, eligible, make_plan
 from ..explanation import Explanation
 from ..explanation.subjects import Answer
-from ..game import AnswerGame, TextGame, probe_language_model
+from ..game import AnswerGame, TextGame
 from ._answer_tokens import AnswerTokens, given_answer, own_answer
 from ._deletion import Options, list_texts
-from ._prompts import Prompt, Prompts, check_language_model
+from ._messages import Messages
+from ._prompts import Prompt, Prompts
 from ._roles import estimate_with_roles
+from ._sources import name_sources
 from ._units import check_text, unit_spans
 from ._verdict import MIN_GAIN, check_min_gain, overlapping, with_verdicts
 
@@ -26,8 +28,8 @@ _PREFERENCES = Preferences(fit="own", exact=2**6, walks=(2, 2), slope_walks=2, s
 def explain_answer(
     model: Any,
     tokenizer: Any,
-    question: str,
-    sources: str | Iterable[str] | Mapping[Any, str],
+    question: str | Messages,
+    sources: str | Iterable[Any] | Mapping[Any, Any],
     *,
     answer: str | None = None,
     spans: str | Iterable[str] | None = None,
@@ -47,11 +49,14 @@ def explain_answer(
     about n² prompts, unless ``n_samples`` or ``tolerance`` is given.
 
     Args:
-        model: A model as ``AutoModelForCausalLM`` or ``AutoModelForSeq2SeqLM`` loads it.
+        model: A model as ``AutoModelForCausalLM`` or ``AutoModelForSeq2SeqLM`` loads it, or a
+            :class:`ServedModel`.
         tokenizer: Its tokenizer.
-        question: The question.
+        question: The question, or a list of chat messages that ends with the user's. The sources
+            go into that last message.
         sources: A list of passages, a dict from names to passages, or one text, which is split
-            into sentences.
+            into sentences. A passage is a text, a dict with ``text``, or a document with
+            ``page_content``, ``text`` or ``content``. A ``title`` names it, and is not read.
         answer: The answer to explain. Where the prompt ends in no blank, it gets one first if the
             model finds that likelier. By default, the model writes one by greedy decoding, under
             its ``generation_config``, and the result's ``decoding`` says how.
@@ -60,7 +65,8 @@ def explain_answer(
             taken at its first place after the part before it.
         prompt: Makes the whole prompt from the question and a list of passages, which may be
             empty. The default is ``Context:``, the passages, ``Question: ...`` and ``Answer:``, in
-            the tokenizer's chat template if it has one.
+            the tokenizer's chat template if it has one. It may return a list of chat messages. In
+            a chat it gets the last message's text, and its result takes that message's place.
         chat_template_kwargs: Options of that template. ``enable_thinking`` is False unless given.
         rule: ``"api"`` or ``"shapley"``. The other one comes from the same evaluations.
             ``"solo"`` only tries each source alone: n + 2 prompts, with the verdict and no roles.
@@ -84,13 +90,12 @@ def explain_answer(
 
     Raises:
         ValueError: If there is no source, the answer is empty, a span is not in it, or the prompt
-            is too long for the model; or if the model is random, as with dropout.
+            is too long for the model; or if the model is random, as with dropout; or if a server
+            fails its check.
         TypeError: If the model sees later tokens, as BERT and XLNet do.
+        ConnectionError: If a request to a server fails, after the client's retries.
     """
-    check_language_model(model, tokenizer)
-    names, passages = _name_sources(sources)
-    if prompt is None or question != "":
-        check_text(question, "The question")
+    names, passages = name_sources(sources)
     check_choice("scale", scale, ("log", "probability"))
     checked = _check_options(rule, screen, options)
     wanted = _check_spans(spans)
@@ -102,46 +107,33 @@ def explain_answer(
     if answer is not None:
         check_text(answer, "The answer")
         _locate(wanted, answer)
-    given = None if answer is None else given_answer(prompts, answer)
-    precision = probe_language_model(model, tokenizer.vocab_size)
-    tokens = given or own_answer(prompts, max_new_tokens)
+    tokens = given_answer(prompts, answer) if answer else own_answer(prompts, max_new_tokens)
     answer, places = tokens.text, _locate(wanted, tokens.text)
+    overlaps = None if wanted is None else _overlapping_tokens(tokens, places)
+    ends = (prompts.bare, prompts.full)
     game = AnswerGame(
-        model,
-        precision,
+        prompts.model.scorer(tokens.opening, tokens.ids, *ends, checked.perturbations_per_eval),
         len(passages),
         prompts.write,
         lambda texts: prompts.ids(texts, len(tokens.opening + tokens.ids)),
-        tokens.opening,
-        tokens.ids,
-        None if wanted is None else _overlapping_tokens(tokens, places),
+        len(tokens.ids),
+        overlaps,
         as_probability=scale == "probability",
-        prompts_per_call=checked.perturbations_per_eval,
+        half_precision=prompts.model.half_precision,
     )
     subject = Answer(
         texts=passages,
         spans=torch.tensor([(i, 0, len(passage)) for i, passage in enumerate(passages)]),
-        question=question,
+        question=prompts.question,
         answer=answer,
         answer_spans=places,
         scale=scale,
         decoding=tokens.decoding,
-        model_name=getattr(model, "name_or_path", None) or None,
+        model_name=prompts.model.name,
     )
     subject = with_verdicts(subject, game, tokens, min_gain)
     explanation = estimate_with_roles(game, checked.settings, names, subject)
     return checked.count(replace(explanation, target_name=answer), game)
-
-
-def _name_sources(sources: object) -> tuple[list[str], list[str]]:
-    """The names and the passages. A passage without a name is its own."""
-    if isinstance(sources, str):
-        check_text(sources, "sources")
-        sources = [sources[start:end] for start, end in unit_spans(sources, "sentence")]
-    if isinstance(sources, Mapping):
-        return [str(name) for name in sources], list_texts(list(sources.values()), "sources")
-    passages = list_texts(sources, "sources")
-    return passages, passages
 
 
 def _check_options(rule: str, screen: Any, options: dict[str, Any]) -> Options:

@@ -5,9 +5,9 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from ...text import unit_spans
+from ...text import name_sources, unit_spans
 from .._folder import without_results
 from .._inputs import Item, files_under, keep_only, read_text, read_texts
 from .._terminal import report
@@ -16,17 +16,18 @@ from .._terminal import report
 _TEXTS = (".txt", ".md", ".markdown", ".rst", ".tex", ".csv", ".tsv")
 _MARKUP = (".pdf", ".rtf", ".htm", ".html", ".svg")
 _KINDS = {
-    "question": "a text",
+    "question": "a text, or a list of chat messages",
+    "messages": "a list of chat messages",
     "answer": "a text",
-    "sources": "a text, or a list or map of texts",
+    "sources": "a text, or a list or map of texts or documents",
 }
 
-Sources = list[str] | dict[str, str]
+Sources = list[Any] | dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Question:
-    text: str
+    text: str | list[dict[str, Any]]
     sources: Sources
     answer: str | None
 
@@ -92,17 +93,19 @@ def parse_question(line: str, unit: str, default_sources: Sources | None) -> Que
     for key in record:
         if key not in _KINDS and key.strip().lower() in _KINDS:
             raise ValueError(f'write the key "{key}" as "{key.strip().lower()}".')
-    fields: list[Any] = [record.get(key) for key in _KINDS]
+    asked = "messages" if "messages" in record and "question" not in record else "question"
+    fields: list[Any] = [record.get(key) for key in (asked, "answer", "sources")]
     question, answer, sources = fields
     if isinstance(sources, str):
         sources = [sources[start:end] for start, end in unit_spans(sources, unit)]
-    sources = cast(Sources, default_sources if sources is None else sources)
-    passages = list(sources.values()) if isinstance(sources, dict) else sources
-    _require("question", question, isinstance(question, str))
+    sources = default_sources if sources is None else sources
+    _require(asked, question, isinstance(question, str | list))
     _require("answer", answer, isinstance(answer, str | None))
-    _require(
-        "sources", sources, isinstance(passages, list) and all(isinstance(p, str) for p in passages)
-    )
+    _require("sources", sources, isinstance(sources, list | dict))
+    try:
+        name_sources(sources)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
     return Question(question, sources, answer)
 
 

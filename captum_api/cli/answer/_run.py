@@ -7,37 +7,31 @@ import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from ...explanation import Explanation
-from ...text import explain_answer
+from ...text import Prompts, check_min_gain, explain_answer
 from .._arguments import given_options
 from .._folder import Folder
 from .._inputs import Item, namer
 from .._jobs import JOB_FILES, run_job
-from .._models import identity, load_with_tokenizer, loading, pick_device
 from .._ranks import is_shared, shows_progress
 from .._terminal import printable, report
 from ._inputs import Question, list_sources, parse_question, read_passages, read_questions
+from ._model import model_settings, open_model
 from ._report import FILES, print_summary, report_line, write_result
-
-ADVICE = "Pass the Hugging Face name of a language model, or a folder from save_pretrained."
 
 
 def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
-    files = list_sources(args.sources or [], [args.file, Path(args.model)])
+    files = list_sources(args.sources or [], [args.file, Path(args.tokenizer or args.model)])
     passages = read_passages(files, args.unit) if args.sources else {}
     name_of = namer(args.sources or [])
     sources = {name_of(file) + place: text for (file, place), text in passages.items()} or None
     lines = None if args.file is None else read_questions(args.file)
-    device = pick_device(args.device)
     out = Folder(args.out, FILES if lines is None else JOB_FILES, [args.file, *files])
-    model, tokenizer = _load(args.model)
-    model.to(device)
-    options = given_options(args, "rule", "scale", "screen", "max_new_tokens")
+    model, tokenizer = open_model(args)
+    prompt = args.prompt and _filling(args.prompt)
+    options = given_options(args, "rule", "min_gain", "scale", "screen", "max_new_tokens")
 
     def explain(question: Question, folder: Folder, label: str = "") -> Explanation:
         with warnings.catch_warnings(record=True) as caught:
@@ -49,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
                 question.sources,
                 answer=question.answer,
                 spans=args.span or "sentences",
-                prompt=args.prompt and _filling(args.prompt),
+                prompt=prompt,
                 show_progress=shows_progress(),
                 **options,
             )
@@ -69,8 +63,11 @@ def run(args: argparse.Namespace) -> int:
         question = parse_question(line.value, args.unit, sources)
         return report_line(explain(question, folder, f"{line.name}: "))
 
+    if args.server:  # A server that cannot be used ends the job at once, and not line by line.
+        prompts = Prompts(model, tokenizer, "Why?", [], prompt)
+        prompts.model.check(prompts.bare)
     settings = {"command": "answer", "unit": args.unit, "prompt": args.prompt, **options}
-    settings |= identity(args.model)
+    settings |= model_settings(args)
     # A line is done again when the sources that it may fall back on have changed.
     as_typed = {f"{file}{place}": text for (file, place), text in passages.items()} or None
     shared = hashlib.sha256(json.dumps(as_typed).encode()).hexdigest()
@@ -79,6 +76,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_arguments(args: argparse.Namespace) -> None:
+    check_min_gain(args.min_gain or 0)
+    if args.server is None and (args.tokenizer or args.max_concurrency):
+        raise ValueError("--tokenizer and --max-concurrency are for a model behind --server.")
     if args.file is not None:
         if args.answer is not None or args.span:
             raise ValueError('--answer and --span are for one question; a line takes "answer".')
@@ -96,10 +96,3 @@ def _filling(template: str) -> Callable[[str, list[str]], str]:
         return re.sub(r"\{question\}|\{sources\}", lambda match: fields[match[0]], template)
 
     return prompt
-
-
-def _load(name: str) -> tuple[Any, Any]:
-    with loading(name, ADVICE):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-    return load_with_tokenizer(kind, name, ADVICE)

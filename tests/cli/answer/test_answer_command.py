@@ -124,7 +124,7 @@ def test_a_job_reports_bad_lines_and_resumes(answer, capsys):
         '{"sources": ["a"]}': '"question" is missing',
         '{"question": "a"}': '"sources" is missing',
         '{"question": "a", "sources": []}': "sources is empty",
-        '{"question": "a", "sources": [{"text": "a"}]}': "list or map of texts",
+        '{"question": "a", "sources": [{"txt": "a"}]}': "It is {'txt': 'a'}",
         '{"question": "a", "sources": ["a"], "answer": 1932}': '"answer" is 1932',
         '{"question": "a", "sources": ["a"], "Answer": "b"}': 'as "answer"',
         json.dumps({"question": "a", "sources": ["x" * 300]}): "at most 256",
