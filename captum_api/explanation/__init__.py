@@ -1,7 +1,7 @@
 """The record that `explain` and the task functions return, and the views of it."""
 
 from . import subjects
-from ._backups import Backup, backup_groups
+from ._backups import Backup, backup_groups, backup_sentence
 from ._evidence import Evidence
 from ._examples import concatenate
 from ._layout import Layout

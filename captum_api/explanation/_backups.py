@@ -36,18 +36,19 @@ def backup_groups(backups: list[Any], depth: int) -> list[Any]:
     return sorted(sorted(group) for group in networkx.connected_components(graph))
 
 
-def backup_sentences(backups: list[Backup], alone: list[float], names: list[str]) -> list[str]:
+def backup_sentence(one: Backup, alone: list[float], names: list[str]) -> str:
     """`alone` holds what the output loses without each feature alone."""
+    them = "it" if len(one.cover) == 1 else "them"
+    cover = [names[i] for i in one.cover]
+    if len(cover) > _PRINTED:
+        cover[_PRINTED - 2 :] = [f"{len(cover) - _PRINTED + 2} others"]
+    return (
+        f"{names[one.feature]} backs up {' and '.join(cover)}: it is "
+        f"worth {alone[one.feature]:.2g} beside {them}, and {one.loss:.2g} without {them}"
+    )
 
-    def sentence(one: Backup) -> str:
-        them = "it" if len(one.cover) == 1 else "them"
-        cover = [names[i] for i in one.cover]
-        if len(cover) > _PRINTED:
-            cover[_PRINTED - 2 :] = [f"{len(cover) - _PRINTED + 2} others"]
-        return (
-            f"{names[one.feature]} backs up {' and '.join(cover)}: it is "
-            f"worth {alone[one.feature]:.2g} beside {them}, and {one.loss:.2g} without {them}"
-        )
 
+def backup_sentences(backups: list[Backup], alone: list[float], names: list[str]) -> list[str]:
+    first = [backup_sentence(one, alone, names) for one in backups[:_PRINTED]]
     rest = [f"and {len(backups) - _PRINTED} more backup(s)"] * (len(backups) > _PRINTED)
-    return [*map(sentence, backups[:_PRINTED]), *rest] or ["no backup found"]
+    return [*first, *rest] or ["no backup found"]

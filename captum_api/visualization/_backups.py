@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .._base import FIRST
-from ..explanation import Backup, Explanation, backup_groups, entry_at, row_index
+from ..explanation import Backup, Explanation, backup_groups, backup_sentence, entry_at, row_index
 from ._figures import Room, set_heading, stacked
 from ._image import on_pixels
 from ._labels import fitted, short_names, tick_labels
@@ -137,11 +137,7 @@ def backups_html(explanation: Explanation, index: Index) -> str:
     alone = explanation.leave_one_out[index].tolist()
 
     def sentence(backup: Backup) -> str:
-        i, them = backup.feature, "them" if len(backup.cover) > 1 else "it"
-        return (
-            f"<div>{names[i]} backs up {' + '.join(names[j] for j in backup.cover)}: it is worth "
-            f"{alone[i]:.2g} beside {them}, and {backup.loss:.2g} without {them}</div>"
-        )
+        return f"<div>{backup_sentence(backup, alone, names)}</div>"
 
     boxes = (
         f'<div class="group">{"".join(map(sentence, filter(None, g.values())))}</div>\n'
