@@ -1,6 +1,8 @@
 import gc
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import matplotlib
 import pytest
@@ -25,3 +27,24 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    with api.sync_playwright() as playwright:
+        program = shutil.which("chromium") or shutil.which("google-chrome")
+        if not Path(program := program or playwright.chromium.executable_path).exists():
+            pytest.skip("needs Chromium or Chrome, or `playwright install chromium`")
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab of a real browser. An error in a page, or anything that its policy blocks, fails."""
+    errors = []
+    with browser.new_page() as tab:
+        tab.on("pageerror", errors.append)
+        tab.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        yield tab
+    assert not errors

@@ -65,6 +65,10 @@ def answer(names=("a.txt", "<b>", *TEXTS[2:]), about=(), **options):
             ["unused", "needed", "unused", "unused", "unused"],
         ],
         copies=[[[0, 2]], []],
+        model_name="<u>tiny</u>",
+        support=["supported", "supported"],
+        gain=torch.tensor([[2.6, 5.4]]),
+        min_gain=2.5,
     )
     found = plain(names, function=scores, **options)
     run = replace(found.run, screened_out=[4])

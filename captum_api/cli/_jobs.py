@@ -79,7 +79,7 @@ def run_job(
             shutil.rmtree(out.path / PARTIAL, ignore_errors=True)
             results = {item.label: item.folder for item in items if item.label not in failures}
             out.write(INDEX, {"results": results, "failed": failures})
-            if finish and results:
+            if finish:
                 finish(out, {label: out.path / name for label, name in results.items()}, failures)
             print(
                 f"{len(pending) - len(failures)} explained, {len(items) - len(pending)} already "

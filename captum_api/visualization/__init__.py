@@ -1,22 +1,23 @@
 """Pictures of explanations. Each plot returns a matplotlib figure that pyplot does not track."""
 
-from ._answer import answer_html
+from ._answer import NOT_TRUTH, VERDICTS, answer_html, verdict_badge
 from ._backups import plot_backups
 from ._bars import plot_bars, plot_importance
 from ._figures import new_figure, set_alerts, set_caption, set_heading
+from ._findings import NO_VERDICT, finding, relied_on, source_sections, verdict_of
 from ._graph import graph_size, plot_graph
 from ._image import on_pixels, plot_image, plot_partners
 from ._interactions import plot_interactions
 from ._labels import literal, source_names
 from ._methods import plot_curves, plot_maps, plot_score_rows
 from ._noise import noise_note, single_maps
-from ._page import html_legend, html_page, html_text, html_warning
+from ._overview import overview_page
+from ._page import html_badge, html_legend, html_page, html_text, html_warning
 from ._palette import MAP_COLOURS, MAP_OPACITY, text_colours
 from ._show import explanation_html, plot_explanation
 from ._signal import plot_signal
-from ._sources import source_sections
 from ._text import text_html, text_pieces, text_record
-from ._titles import alerts_on, notes_on, titled_maps
+from ._titles import alerts_on, notes_on, run_note, titled_maps
 
 __all__ = [
     "answer_html",

@@ -63,16 +63,19 @@ def named_evidence_html(explanation: Explanation, index: tuple[int, ...], names:
     if (evidence := evidence_at(explanation, index)) is None:
         return ""
 
-    def marked(members: tuple[int, ...], inside: str, _: str) -> str:
-        return " + ".join(f'<bdi style="{inside}">{html_text(names[i])}</bdi>' for i in members)
+    def marked(members: tuple[int, ...], *_: str) -> str:
+        return " + ".join(f"<bdi>{html_text(names[i])}</bdi>" for i in members)
 
-    return _listed(evidence, marked)
+    is_rise = explanation.output[index] >= explanation.baseline_output[index]
+    return _listed(evidence, marked, "rise" if is_rise else "fall")
 
 
-def _listed(evidence: Evidence, marked: Callable[[tuple[int, ...], str, str], str]) -> str:
+def _listed(
+    evidence: Evidence, marked: Callable[[tuple[int, ...], str, str], str], change: str = "change"
+) -> str:
     titles = {
-        "sufficient": f"Any of these is enough for {100 * evidence.share:g}% of the change",
-        "necessary": "Remove any one of these sets, and the rest is not enough",
+        "sufficient": f"Any of these is enough for {100 * evidence.share:g}% of the {change}",
+        "necessary": f"Remove any one of these sets, and the rest is not enough for that {change}",
     }
     html = ""
     for kind, title in titles.items():
@@ -82,9 +85,12 @@ def _listed(evidence: Evidence, marked: Callable[[tuple[int, ...], str, str], st
             f"{marked(members, *_STYLES[kind])}</li>\n"
             for members in sets[:_SHOWN_SETS]
         )
+        notes = [f"Further sets found: {len(sets) - _SHOWN_SETS}."] * (len(sets) > _SHOWN_SETS)
+        notes += ["None was found."] * (not sets)
+        notes += ["The search may have missed some."] * (not evidence.complete)
         html += (
             f'<div class="{kind}" style="margin-top:10px;border-top:1px solid #ddd">'
-            f"<b>{title}</b> ({min(len(sets), _SHOWN_SETS)} of {len(sets)} found)\n"
-            f'<ul style="margin:4px 0">{items}</ul></div>\n'
+            f'<b>{title}</b>\n<ul style="margin:4px 0">{items}</ul>'
+            f'<div class="note">{" ".join(notes)}</div></div>\n'
         )
     return html

@@ -5,6 +5,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from torch import Tensor
 
 RED, BLUE = "#c9372c", "#2f6db5"
+AMBER = "#ffc53d"  # for what the reader should look at first
 # An odd number of steps, so that 0 is white.
 MAP_COLOURS = LinearSegmentedColormap.from_list("captum_api", [BLUE, "white", RED], N=511)
 MAP_OPACITY = 0.75

@@ -18,7 +18,7 @@ from captum_api import Explanation
 from captum_api.cli import main
 from captum_api.cli._folder import read_record
 from captum_api.cli._migration import api_titles
-from captum_api.cli.image._page import Row, ranking_map
+from captum_api.cli.image._rows import Row, ranking_map
 
 IMAGE = "image photographs --model image_model --precision float32"
 JOBS = {

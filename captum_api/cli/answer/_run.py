@@ -6,8 +6,10 @@ import json
 import re
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from ..._base import public_name
 from ...explanation import Explanation
 from ...text import Prompts, check_min_gain, explain_answer
 from .._arguments import given_options
@@ -18,6 +20,7 @@ from .._ranks import is_shared, shows_progress
 from .._terminal import printable, report
 from ._inputs import Question, list_sources, parse_question, read_passages, read_questions
 from ._model import model_settings, open_model
+from ._overview import OVERVIEW_FILES, write_overview
 from ._report import FILES, print_summary, report_line, write_result
 
 
@@ -28,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
     name_of = namer(args.sources or [])
     sources = {name_of(file) + place: text for (file, place), text in passages.items()} or None
     lines = None if args.file is None else read_questions(args.file)
-    out = Folder(args.out, FILES if lines is None else JOB_FILES, [args.file, *files])
+    names = FILES if lines is None else JOB_FILES + OVERVIEW_FILES
+    out = Folder(args.out, names, [args.file, *files])
     model, tokenizer = open_model(args)
     prompt = args.prompt and _filling(args.prompt)
     options = given_options(args, "rule", "min_gain", "scale", "screen", "max_new_tokens")
@@ -72,7 +76,8 @@ def run(args: argparse.Namespace) -> int:
     as_typed = {f"{file}{place}": text for (file, place), text in passages.items()} or None
     shared = hashlib.sha256(json.dumps(as_typed).encode()).hexdigest()
     items = [Item(line.name, line.content + shared, line) for line in lines]
-    return run_job(out, settings, items, work, files=FILES)
+    overview = partial(write_overview, public_name(args.model), lines)
+    return run_job(out, settings, items, work, overview, FILES)
 
 
 def _check_arguments(args: argparse.Namespace) -> None:

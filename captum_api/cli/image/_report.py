@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...vision import preprocess_image
+from ...visualization import run_note
 from .._folder import Folder, read_summary
 from .._inputs import public_name
 from .._migration import api_titles
@@ -18,9 +19,12 @@ from .._terminal import printable
 from ._explainer import Explainer
 from ._maps import TITLES, Maps
 from ._masks import read_mask, share_outside, upright_size
-from ._page import Row, page, ranking_map, summary
+from ._page import page
 from ._photographs import ARRAY
-from ._thumbnails import strip_of
+from ._rows import Row, ranking_map, summary
+from ._summary import figure_lines
+from ._thumbnails import layers_of
+from ._trust import tests_of
 
 REPORT_FILES = ("report.json", "report.html")
 
@@ -49,6 +53,7 @@ class Reporter:
         panels, inside = maps.panels, self._inside(photograph, maps.main.image)
         truth = self.explainer.truth.get(photograph)
         shares = {} if inside is None else {n: share_outside(m, inside) for n, m in panels.items()}
+        facts = figure_lines(maps, self.explainer.args, record["against"] is not None)
         return Row(
             name=name,
             folder=folder.name,
@@ -61,7 +66,10 @@ class Reporter:
             notes=maps.notes,
             outside_mask=shares,
             area_outside_mask=None if inside is None else float((~inside).double().mean()),
-            strip=strip_of(maps.main.image, list(panels.values()), inside),
+            caveats={n: run_note(m) * (m.estimator == "gradient") for n, m in panels.items()},
+            tests={name: tests_of(folder, TITLES[name], panel) for name, panel in panels.items()},
+            facts=[*facts, f"Its files are in the job's folder {folder.name}."],
+            layers=layers_of(maps.main.image, panels, inside),
         )
 
     def _inside(self, photograph: Path, crop: Tensor) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""What ``captum-api image`` prints of one photograph."""
+"""What ``captum-api image`` says of one photograph."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -15,16 +15,22 @@ def headline(explanation: Explanation) -> str:
     return f"{explanation.target_name} (class {explanation.target}, {certainty(explanation)})"
 
 
-def describe_maps(source: str, maps: Maps, out: Path, args: Namespace) -> str:
-    main = maps.main
-    quantity = "Logit" if maps.are_logits(args) else "Output"
-    lines = [
-        f"{source}: {headline(main)}",
-        f"{quantity}{' difference' * bool(args.against)} {float(main.output):.2f}, from "
+def figure_lines(maps: Maps, args: Namespace, is_difference: bool) -> list[str]:
+    main, quantity = maps.main, "Logit" if maps.are_logits(args) else "Output"
+    return [
+        f"{quantity}{' difference' * is_difference} {float(main.output):.2f}, from "
         f"{float(main.baseline_output):.2f} at the baseline. {len(main.feature_ids)} features, "
         f"{run_line(main)}",
         *(f"Top by {TITLES[name]}: {_top(panel)}" for name, panel in maps.panels.items()),
         *finding_lines(main),
+    ]
+
+
+def describe_maps(source: str, maps: Maps, out: Path, args: Namespace) -> str:
+    main = maps.main
+    lines = [
+        f"{source}: {headline(main)}",
+        *figure_lines(maps, args, is_difference=bool(args.against)),
         f"Wrote {out / 'explanation.png'}, with .json and .safetensors beside it.",
         *[f"The groups of backups are drawn in {out / 'backups.png'}."] * bool(args.backups),
     ]

@@ -31,6 +31,8 @@ def write_result(explanation: Explanation, folder: Folder, top: float | None) ->
 
 def summarise(out: Folder, folders: dict[str, Path], failures: dict[str, str]) -> None:
     """Report the words that the model relies on most, whatever their case."""
+    if not folders:
+        return
     titles = api_titles([read_summary(folder) for folder in folders.values()])
     best = min(titles, key=len)
     others = [label for label, title in zip(folders, titles, strict=True) if title != best]

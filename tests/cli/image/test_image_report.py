@@ -1,6 +1,5 @@
 """The report on a folder: its order, its true classes, its masks and its page."""
 
-import base64
 import io
 import json
 from html.parser import HTMLParser
@@ -60,17 +59,11 @@ def explained(name):
 class Page(HTMLParser):
     def __init__(self):
         super().__init__()
-        self.tags, self.text = [], ""
+        self.text = ""
         self.feed(Path("out/report.html").read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
 
     def handle_data(self, data):
         self.text += data
-
-    def all(self, tag, attribute):
-        return [attributes[attribute] for name, attributes in self.tags if name == tag]
 
 
 def test_mistakes_come_first_and_are_explained_against_the_truth(capsys):
@@ -91,7 +84,6 @@ def test_mistakes_come_first_and_are_explained_against_the_truth(capsys):
     assert (row["mistake"], row["true"]["name"], row["predicted"]["name"]) == (True, "red", "green")
     expected = torch.tensor([0, 50 / 9, 0]).softmax(0)[1]
     assert row["predicted"]["probability"] == pytest.approx(float(expected), abs=0.01)
-    assert Page().all("a", "href") == [f"{r['folder']}/explanation.png" for r in report().values()]
 
     Path("truth.csv").write_text("b.png,green\nc.png,red\n")
     assert run("--truth truth.csv") == 0
@@ -125,17 +117,80 @@ def test_a_map_of_what_pushes_the_output_down_is_ranked_by_that_credit():
     assert "pushes the output down" in Page().text
 
 
-def test_the_page_stands_alone_and_users_text_stays_text():
+def open_alone(page):
+    Path("sent").mkdir()
+    page.goto(Path("out/report.html").rename("sent/report.html").absolute().as_uri())
+
+
+def test_the_page_stands_alone_and_users_text_stays_text(page):
     name = "<img src=x onerror=f()> &amp; 'é'.png"
     draw(f"in/{name}", (9, 0, 255), (0, 2))
     Path("in/<script>.png").write_text("damaged")
     assert run("--target red", "class") == 1
-    page = Page()
-    assert all(text in page.text for text in (name, NAMES[2], "<script>.png", "Explained: red"))
-    assert not {"script", "link"} & {tag for tag, _ in page.tags}
-    (source,) = page.all("img", "src")
-    strip = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/webp;base64,"))))
-    assert np.array(strip)[20, 120].tolist() == pytest.approx([9, 0, 255], abs=10)
+    open_alone(page)
+    words = page.locator("body").text_content()
+    assert all(text in words for text in (name, NAMES[2], "<script>.png", "Explained: red"))
+    assert page.locator("[href], [src]:not([src^='data:']), [onerror]").count() == 0
+    photograph = Image.open(io.BytesIO(page.locator(".tile").first.screenshot())).resize((24, 24))
+    assert np.array(photograph)[3, 20, :3].tolist() == pytest.approx([9, 0, 255], abs=30)
+
+
+def test_the_keyboard_follows_the_order_and_the_search_and_opens_a_photograph(page):
+    def tabbed(count):
+        page.focus("#order")
+        for _ in range(count):
+            page.keyboard.press("Tab")
+            yield page.locator("summary:focus bdi").text_content()
+
+    draw("in/green/é.png", "lime", (0, 0))
+    draw("in/red/b.png", "lime", (1, 1))
+    draw("in/red/c.png", "lime", (1, 1), (2, 2))
+    assert run("--truth subfolders") == 0
+    page.set_viewport_size({"width": 360, "height": 700})
+    open_alone(page)
+    assert list(tabbed(3)) == ["red/c.png", "red/b.png", "green/é.png"]
+    page.select_option("#order", label="Name")
+    assert list(tabbed(3)) == ["green/é.png", "red/b.png", "red/c.png"]
+    page.select_option("#show", label="Mistakes (2)")
+    assert list(tabbed(2)) == ["red/b.png", "red/c.png"]
+    page.select_option("#show", index=0)
+    page.fill("#query", "E.PNG green")
+    assert list(tabbed(1)) == ["green/é.png"] and page.inner_text("output") == "1 of 3 shown"
+
+    tile, figures = page.locator("summary:focus .tile").last, page.get_by_text("Top by API").first
+    small = tile.bounding_box()["width"]
+    page.keyboard.press("Enter")
+    assert tile.bounding_box()["width"] > 1.9 * small and figures.is_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.keyboard.press("Escape")
+    assert not figures.is_visible()
+
+
+def test_the_page_says_what_was_checked_and_what_was_not():
+    draw("in/a.png", "red", (0, 0), (2, 2))
+    draw("in/b.png", "red", (0, 2))
+    assert run() == 0
+    assert Page().text.count("Not checked") == 2 and "change with the class?" not in Page().text
+    Path("out").rename("unchecked")
+    assert run("--check --compare") == 0
+    assert "Not checked" not in Page().text
+    assert "Does it change with the class? Yes for 2 of 2." in Page().text
+    assert "a random and a centred map? Yes for 2 of 2." in Page().text
+
+    path = Path("out", report()["b.png"]["folder"], "checks.json")
+    checks = json.loads(path.read_bytes())
+    checks["maps"]["API"]["findings"]["class"]["status"] = "fail"
+    path.write_text(json.dumps(checks))
+    assert run("--check --compare") == 0
+    assert "the class? No for 1 of 2; yes for 1 of 2." in Page().text
+    assert [row["tests"]["api"]["class"] for row in report().values()] == ["pass", "fail"]
+
+
+def test_a_job_in_which_all_failed_says_why():
+    Path("in").mkdir()
+    Path("in/a.png").write_text("damaged")
+    assert run() == 1
+    assert "1 failed" in Page().text and "a.png: " in Page().text
 
 
 def test_a_result_that_lost_its_class_map_is_done_again(capsys):
