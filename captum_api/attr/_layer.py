@@ -1,6 +1,6 @@
 """The two classes for hidden layers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from captum.attr import LayerAttribution
@@ -14,19 +14,25 @@ from ..game import LayerGame
 
 class _LayerInteractionAttribution(LayerAttribution):
     _rule: ClassVar[str]
-    layer: nn.Module
+    layer: Any
 
     def __init__(
-        self, forward_func: Callable[..., Any], layer: nn.Module, device_ids: Any = None
+        self,
+        forward_func: Callable[..., Any],
+        layer: nn.Module | Sequence[nn.Module],
+        device_ids: Any = None,
     ) -> None:
         """
         Args:
             forward_func: The model, or a function that calls it.
-            layer: A module that the model calls once, and whose tensors have the batch first.
+            layer: A module that the model calls once, and whose tensors have the batch first. A
+                list of them is one game, in which a present feature is computed afresh from what
+                reaches it. `layer_baselines`, `layer_mask` and the result of `attribute` are then
+                lists too, and an id that occurs in two masks is one feature.
             device_ids: Captum's argument, which has no use here. Of a `DataParallel` over several
                 devices, pass the `module` inside it.
         """
-        super().__init__(forward_func, layer, device_ids)
+        super().__init__(forward_func, layer, device_ids)  # type: ignore[arg-type]
 
     @log_usage()
     def attribute(
@@ -65,15 +71,13 @@ class _LayerInteractionAttribution(LayerAttribution):
 
         Returns:
             A tensor shaped like the activations, or a tuple of them if the layer has several.
+            For a list of layers, a list of those.
         """
         arguments = inputs, layer_baselines, target, additional_forward_args, layer_mask
-        return self.explain(
-            *arguments,
-            attribute_to_layer_input,
-            perturbations_per_eval,
-            baselines=baselines,
-            **options,
-        ).to_attribution()
+        game, found = self._explain(
+            (*arguments, attribute_to_layer_input), perturbations_per_eval, baselines, **options
+        )
+        return game.by_layer(found.layout.spread(found.values))
 
     def explain(
         self,
@@ -96,20 +100,39 @@ class _LayerInteractionAttribution(LayerAttribution):
         `backups=True` names the features that back each other up, and `pairs=True` keeps all
         the interactions.
         """
+        arguments = inputs, layer_baselines, target, additional_forward_args, layer_mask
+        options |= {"show_progress": show_progress, "feature_names": feature_names}
+        return self._explain(
+            (*arguments, attribute_to_layer_input),
+            perturbations_per_eval,
+            baselines,
+            background=background,
+            **options,
+        )[1]
+
+    def _explain(
+        self,
+        arguments: tuple[Any, ...],
+        perturbations_per_eval: int | None,
+        baselines: Any,
+        *,
+        background: Any = None,
+        show_progress: bool = False,
+        feature_names: Iterable[str] | None = None,
+        **options: Any,
+    ) -> tuple[LayerGame, Explanation]:
         progress = f"{self.get_name()} attribution" if show_progress else None
         with Ranks(options.get("process_group")).preparing():
             eligible(settings := Settings(rule=self._rule, progress=progress, **options))
-            arguments = inputs, layer_baselines, target, additional_forward_args, layer_mask
             game = LayerGame(
                 self.forward_func,
                 self.layer,
                 *arguments,
-                attribute_to_layer_input,
                 baselines=baselines,
                 background=background,
                 perturbations_per_eval=perturbations_per_eval,
             )
-        return estimate(game, settings, feature_names)
+        return game, estimate(game, settings, feature_names)
 
 
 class LayerAggregatedPositiveInteractions(_LayerInteractionAttribution):

@@ -72,7 +72,7 @@ def check_baselines(baselines: object, inputs: tuple[Tensor, ...]) -> tuple[Tens
     if not isinstance(baselines, tuple | list) and getattr(baselines, "ndim", 0) == 0:
         baselines = (baselines,) * len(inputs)
     checked = []
-    for given, tensor in zip(_per_input("baselines", baselines, inputs), inputs, strict=True):
+    for given, tensor in zip(per_input("baselines", baselines, inputs), inputs, strict=True):
         baseline = _like_input("baselines", 0 if given is None else given, tensor)
         if not _broadcasts(baseline.shape, tensor.shape):
             raise ValueError(
@@ -87,7 +87,7 @@ def check_baselines(baselines: object, inputs: tuple[Tensor, ...]) -> tuple[Tens
 def check_background(background: object, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """The reference rows of each input, of shape (R, 1, ...)."""
     checked = []
-    for given, tensor in zip(_per_input("background", background, inputs), inputs, strict=True):
+    for given, tensor in zip(per_input("background", background, inputs), inputs, strict=True):
         rows = _like_input("background", given, tensor)
         fits = rows.ndim == tensor.ndim and _broadcasts(rows.shape[1:], tensor.shape[1:])
         if not fits or len(rows) == 0:
@@ -114,7 +114,7 @@ def check_mask(feature_mask: object, inputs: tuple[Tensor, ...]) -> Features:
             for part, tensor in zip(ids.split(sizes), inputs, strict=True)
         ]
     else:
-        given = _per_input("feature_mask", feature_mask, inputs)
+        given = per_input("feature_mask", feature_mask, inputs)
         masks = [_check_one_mask(*pair) for pair in zip(given, inputs, strict=True)]
         ids = torch.cat([mask.flatten().to(inputs[0].device) for mask in masks]).unique()
         ids = ids[ids >= 0]
@@ -142,7 +142,7 @@ def _check_one_mask(given: object, tensor: Tensor) -> Tensor:
     return ids.view((1,) * (tensor.ndim - ids.ndim) + ids.shape).to(tensor.device)
 
 
-def _per_input(name: str, value: object, inputs: tuple[Tensor, ...]) -> tuple[Any, ...]:
+def per_input(name: str, value: object, inputs: tuple[Tensor, ...]) -> tuple[Any, ...]:
     if isinstance(value, list) and (len(inputs) > 1 or any(map(torch.is_tensor, value))):
         value = tuple(value)
     values = value if isinstance(value, tuple) else (value,)

@@ -39,6 +39,11 @@ class Footprint:
     largest: int
     total: int
 
+    @property
+    def as_input_elements(self) -> int:
+        """The size of an input that is taken to cost as much."""
+        return self.total // (16 * _FLOAT_BYTES)
+
 
 class _Recorder(TorchFunctionMode):
     def __init__(self, footprint: Footprint) -> None:

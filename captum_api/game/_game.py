@@ -20,7 +20,7 @@ class Game(ABC):
     Attributes:
         shape: (B,) or (B, T).
         result_dtype: That of the explanation's tensors.
-        example_size: The elements of one example's inputs, a measure of an evaluation's cost.
+        example_size: An evaluation's cost, as the elements of one example's inputs.
         holds_every_feature: Whether every example has every feature.
         places: For the regions of a picture, their centres: (n, 2) in float64 on the CPU. The unit
             is the side of an average region.

@@ -57,12 +57,14 @@ class Recording:
     """What one forward pass showed of a site.
 
     Attributes:
+        turn: How many of the recorded sites the model reached before it.
         activations: The site's tensors.
         earlier: The outermost calls that ended before the layer began, with their results.
         own: The layer's result, if the site is its output.
     """
 
     site: Site
+    turn: int
     activations: tuple[Tensor, ...]
     earlier: list[tuple[nn.Module, Kept]]
     own: Kept | None
@@ -147,6 +149,13 @@ def read_sites(
     model: Model, inputs: Sequence[Tensor], sites: Sequence[Site]
 ) -> tuple[list[tuple[Tensor, ...]], Tensor]:
     """The activations at each site and the model's output, from one forward pass."""
+    found, output = _read_in_order(model, inputs, sites)
+    return [found[site] for site in sites], output
+
+
+def _read_in_order(
+    model: Model, inputs: Sequence[Tensor], sites: Sequence[Site]
+) -> tuple[dict[Site, tuple[Tensor, ...]], Tensor]:
     found: dict[Site, tuple[Tensor, ...]] = {}
 
     def keep(site: Site, activations: tuple[Tensor, ...]) -> None:
@@ -156,7 +165,7 @@ def read_sites(
         for site in sites:
             stack.enter_context(site.edited(partial(keep, site), len(inputs[0])))
         output = as_output_tensor(unwrap(model([tensor.clone() for tensor in inputs], 1)))
-    return [found[site] for site in sites], output.detach()
+    return found, output.detach()
 
 
 def record(
@@ -183,10 +192,11 @@ def record(
             waiting.remove(module)
 
     with watching_calls(began, ended):
-        activations, output = read_sites(model, inputs, sites)
-    return [
-        Recording(
-            site, found, earlier.get(site.layer, []), None if site.at_input else own.get(site.layer)
-        )
-        for site, found in zip(sites, activations, strict=True)
-    ], output
+        found, output = _read_in_order(model, inputs, sites)
+
+    def recording(site: Site) -> Recording:
+        result = None if site.at_input else own.get(site.layer)
+        turn = list(found).index(site)
+        return Recording(site, turn, found[site], earlier.get(site.layer, []), result)
+
+    return list(map(recording, sites)), output

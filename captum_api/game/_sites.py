@@ -30,7 +30,7 @@ class Site:
     def __post_init__(self) -> None:
         if not isinstance(self.layer, nn.Module):
             raise TypeError(
-                f"layer is a {type(self.layer).__name__}. Pass one module of the model, such as "
+                f"layer is a {type(self.layer).__name__}. Pass a module of the model, such as "
                 "model.get_submodule('layer4')."
             )
         if isinstance(self.layer, torch.jit.ScriptModule):
@@ -70,9 +70,9 @@ class Site:
         if not calls:
             raise ValueError(
                 f"{self} is never called by the model. Pass a module of this very model, not of a "
-                "copy. Of a ModuleList or a slice such as model[:2], pass the last member. If its "
-                "parent only reads its weights, as MultiheadAttention does with out_proj, pass "
-                "the parent."
+                "copy. Of a ModuleList or a slice such as model[:2], pass the last member, or "
+                "list(layer) for all. If its parent only reads its weights, as MultiheadAttention "
+                "does with out_proj, pass the parent."
             )
 
     def _edit(self, value: Any, edit: Edit, rows: int) -> Any:

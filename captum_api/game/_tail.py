@@ -1,8 +1,10 @@
-"""The part of a model that follows a layer, as a function of the layer's activations."""
+"""The part of a model that follows some layers, as a function of their activations."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from enum import Enum, auto
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -34,14 +36,30 @@ class Tail(nn.Module):
 
     The model is not cut, so a path around the layer keeps the input's values. A shortcut is
     taken only after it has reproduced the outputs of the way that it replaces.
+
+    What reaches a layer after the first may differ from what was recorded there. So each of its
+    tensors has a *gate*: where that is 1, the model keeps what it has computed afresh.
+
+    Attributes:
+        site: The one that the model reaches first.
+        activations: What `forward` takes to give `output`: each site's tensors, and then the gates.
+        places: For each site, the positions of its tensors among those.
+        gated: For each gate, the position of its tensor.
     """
 
-    def __init__(self, model: Model, inputs: Kept, recording: Recording, output: Tensor) -> None:
+    def __init__(
+        self, model: Model, inputs: Kept, recordings: Sequence[Recording], output: Tensor
+    ) -> None:
         super().__init__()
         # As a child, so that a game sees the dropout and the precision of the real model.
         self.module, self.training = model.module, False
-        self.site, self.activations, self.output = recording.site, recording.activations, output
-        self._model, self._inputs, self._recording = model, inputs, recording
+        self._first = min(recordings, key=lambda one: one.turn)
+        self._model, self._inputs, self.site, self.output = model, inputs, self._first.site, output
+        recorded = [tensor for one in recordings for tensor in one.activations]
+        ends = pairwise(accumulate((len(one.activations) for one in recordings), initial=0))
+        self.places = {one.site: range(*own) for one, own in zip(recordings, ends, strict=True)}
+        self.gated = [i for i in range(len(recorded)) if i not in self.places[self.site]]
+        self.activations = (*recorded, *(torch.ones_like(recorded[i]) for i in self.gated))
         halved = [_every_other(tensor) for tensor in self.activations]
         alone = self._attempt(Route.WIDENED, halved)
         stacking = self._first_that_stacks([Route.WIDENED, Route.REPEATED], halved, alone)
@@ -103,16 +121,31 @@ class Tail(nn.Module):
         return output is not None and agree(output, expected, seen, is_half)
 
     def _run(self, route: Route, activations: Sequence[Tensor], starts_graph: bool = False) -> Any:
-        def edit(_: object) -> Sequence[Tensor]:
+        gates = dict(zip(self.gated[::-1], activations[::-1], strict=False))
+
+        def edit(places: range, fresh: Sequence[Tensor]) -> Sequence[Tensor]:
             torch.set_grad_enabled(starts_graph or torch.is_grad_enabled())
-            return activations
+            if places[0] not in gates:
+                return [activations[i] for i in places]
+            pairs = zip(places, fresh, strict=False)  # The site objects if they are too few.
+            return [_through(gates[i], x, activations[i], self.activations[i]) for i, x in pairs]
 
         rows = len(self.activations[0])
         repeats = None if route is Route.WIDENED else len(activations[0]) // rows
         copies = repeats or 1
-        replay = nullcontext() if route is Route.PLAIN else self._recording.replayed(repeats)
-        with eagerly(), replay, self.site.edited(edit, copies * rows):
+        replay = nullcontext() if route is Route.PLAIN else self._first.replayed(repeats)
+        with eagerly(), replay, ExitStack() as hooks:
+            for site, places in self.places.items():
+                count = copies * rows if site is self.site else len(activations[0])
+                hooks.enter_context(site.edited(partial(edit, places), count))
             return unwrap(self._model(self._inputs(repeats), copies))
+
+
+def _through(gate: Tensor, fresh: Tensor, given: Tensor, recorded: Tensor) -> Tensor:
+    """`given` is the recorded value as far as the gate is open, and else the baseline's."""
+    if not gate.requires_grad:
+        return torch.where(gate == 1, fresh, given)
+    return given + gate * (fresh.unflatten(0, (-1, len(recorded))) - recorded).flatten(0, 1)
 
 
 def _every_other(tensor: Tensor) -> Tensor:
@@ -120,9 +153,12 @@ def _every_other(tensor: Tensor) -> Tensor:
     return tensor * kept.view(tensor.shape[1:])
 
 
-def tails_after(model: Model, inputs: Sequence[Tensor], sites: Sequence[Site]) -> list[Tail]:
-    """The tail of each site, from one forward pass."""
+def tails_after(
+    model: Model, inputs: Sequence[Tensor], sites: Sequence[Site], *, jointly: bool = False
+) -> list[Tail]:
+    """The tail of each site, or `jointly` one tail of them all, from one forward pass."""
     recordings, output = record(model, inputs, sites)
     with forward_mode():
         kept = Kept(tuple(inputs), len(inputs[0]))
-    return [Tail(model, kept, recording, output) for recording in recordings]
+    groups = [recordings] if jointly else [[one] for one in recordings]
+    return [Tail(model, kept, group, output) for group in groups]

@@ -289,7 +289,7 @@ def test_layers_that_cannot_be_used():
         API(model, model[1]).attribute(torch.ones(2, 3))
     with pytest.raises(ValueError, match="batch first"):
         API(model.eval(), model[0]).attribute(torch.ones(2, 3))
-    with pytest.raises(TypeError, match="Pass one module"):
+    with pytest.raises(TypeError, match="Pass a module"):
         API(model, "1").attribute(torch.ones(2, 3))
 
 
