@@ -32,7 +32,8 @@ class StemConv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         if (
-            (input.device.type, input.dtype, input.ndim) == ("cpu", torch.float32, 4)
+            (input.device.type, input.ndim) == ("cpu", 4)
+            and input.dtype in (torch.float32, torch.bfloat16)
             and input.requires_grad
             and not any(parameter.requires_grad for parameter in self.parameters())
             and not torch.is_autocast_enabled("cpu")

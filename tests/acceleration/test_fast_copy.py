@@ -167,6 +167,13 @@ def test_the_stem_s_gradient_is_right_for_any_geometry(rows, columns, padding, s
     assert_agree(fast, model, torch.randn(2, channels, side, side + 1), 1e-5)
 
 
+def test_the_stem_s_gradient_is_right_in_bfloat16():
+    model, images = nn.Conv2d(3, 5, 7, stride=2, padding=3), torch.randn(2, 3, 16, 17)
+    half = fast_copy(model, images, dtype=torch.bfloat16)
+    assert half.weight.dtype == torch.bfloat16
+    assert_agree(half, model, images, 0.05)
+
+
 def test_the_copy_can_be_saved_and_trained_again():
     model, images = nn.Conv2d(3, 4, 7, stride=2), torch.randn(1, 3, 16, 16, requires_grad=True)
     torch.save(fast_copy(model, images), buffer := io.BytesIO())
