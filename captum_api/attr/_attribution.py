@@ -103,7 +103,7 @@ class InteractionAttribution(ShapleyValueSampling):
             estimator: "exact", "difference", "flips", or "auto" to choose among them. For a slow
                 model, "surrogate" and "posterior" make more of each evaluation by fitting a model
                 of the game, and "best" takes them where they help. "gradient" is the paper's
-                biased estimate from slopes.
+                biased estimate from slopes, and "steady_gradient" corrects it for a `stride`.
             sampler: "latin" spreads each feature's arrivals evenly over the walks; "iid" draws
                 independent orders.
             stride: How many features join at each step of a walk. Above 1 it asks for `gradient`.

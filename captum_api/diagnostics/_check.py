@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from .._base import check_count
 from .._study import Method, Study, as_method
+from ..estimators import SLOPE_ESTIMATORS
 from ..metrics import rank_correlation
 from ._gradient import gradient_agreement
 from ._randomization import Cascade, module_of
@@ -87,7 +88,7 @@ def check(
         random = cascade.scores(seed + 3) if cascade else ()
         randomized = {share: likeness(scores) for share, scores in random}
         gradient, ours = None, first.explanation
-        if ours is not None and ours.estimator == "gradient" and "background" not in method.options:
+        if ours and ours.estimator in SLOPE_ESTIMATORS and "background" not in method.options:
             bar.total += 1
             walks = {k: v for k, v in method.options.items() if k in ("stride", "direction") and v}
             gradient = gradient_agreement(

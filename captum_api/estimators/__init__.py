@@ -2,7 +2,7 @@
 
 from ._estimate import estimate
 from ._plan import ESTIMATORS, Plan, eligible, make_plan
-from ._settings import RULES, Preferences, Rule, Settings
+from ._settings import RULES, SLOPE_ESTIMATORS, Preferences, Rule, Settings
 from .runtime import Ranks
 from .search import Inquiry, find_covers, one_for_each_feature, with_findings
 from .walks import SLOPES_NOTE

@@ -16,7 +16,7 @@ from ._solo import Solo
 from .fitted import PosteriorInteractions, PosteriorShapley, Surrogate
 from .flips import Flips, PooledFlips
 from .search import after_screen, screen_evaluations
-from .walks import Difference, Gradient, Walks
+from .walks import Difference, Gradient, SteadyGradient, Walks
 
 Kind = type[Estimator]
 
@@ -24,7 +24,7 @@ Kind = type[Estimator]
 ESTIMATORS: list[Kind] = [
     *(ExactByClasses, Exact),
     *(PosteriorInteractions, PosteriorShapley, Surrogate),
-    *(Difference, Flips, Gradient),
+    *(Difference, Flips, Gradient, SteadyGradient),
 ]
 _OPEN = ("auto", "best")
 # An example of more elements is taken for a slow model's, such as a photograph.
@@ -153,7 +153,8 @@ def _unscreened(game: Game, settings: Settings, is_probed: bool) -> Plan:
 
     if settings.asks_for_slopes:
         stride = settings.stride or (1 if settings.pairs else settings.preferences.stride)
-        slopes = step(Gradient, replace(settings, stride=stride))
+        first = next(kind for kind in kinds if issubclass(kind, Gradient))
+        slopes = step(first, replace(settings, stride=stride))
         return Plan(values=slopes, shapley=_added_shapley(game, slopes.settings, is_probed))
 
     is_open, walks = settings.estimator in _OPEN, step(Difference)
@@ -225,7 +226,7 @@ def _wished_walks(kind: Kind, game: Game, settings: Settings) -> int:
     wishes = settings.preferences
     if settings.tolerance is not None:
         return wishes.walks_with_tolerance
-    if kind is Gradient:
+    if issubclass(kind, Gradient):
         return wishes.slope_walks
     fewest, walks = wishes.walks
     if issubclass(kind, Flips) and wishes.evaluations is not None:

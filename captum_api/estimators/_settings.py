@@ -38,6 +38,7 @@ class Rule:
 
 RULES = {"api": Rule("API", 1, 0), "shapley": Rule("Shapley", 1, 1), "solo": Rule("Solo", 0, 0)}
 DIRECTIONS = ("auto", "up", "down")
+SLOPE_ESTIMATORS = ("gradient", "steady_gradient")
 USUAL_WALKS = 25
 _USUAL_SHARES = {"evidence": 0.8, "backups": 0.1}
 
@@ -164,7 +165,7 @@ class Settings:
     @property
     def asks_for_slopes(self) -> bool:
         """Whether the user asks for the paper's estimate, by its name or by a stride."""
-        return self.estimator == "gradient" or self.is_coarse
+        return self.estimator in SLOPE_ESTIMATORS or self.is_coarse
 
 
 def _check_share(name: str, share: Any) -> float | None:

@@ -9,6 +9,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from .._base import FIRST, listed
+from ..estimators import SLOPE_ESTIMATORS
 from ..explanation import Explanation, row_index
 from ._figures import new_figure, set_caption, set_heading
 from ._image import on_elements
@@ -58,7 +59,7 @@ def plot_signal(
     panels = figure.subplots(len(maps), sharex=True, squeeze=False)[:, 0]
     for panel, (title, shading) in zip(panels, maps.items(), strict=True):
         # The gradient estimator's values have a scale of their own.
-        scaled = shading if explanation.estimator == "gradient" else list(maps.values())
+        scaled = shading if explanation.estimator in SLOPE_ESTIMATORS else list(maps.values())
         norm = CenteredNorm(halfrange=float(np.abs(scaled).max()) or 1.0)
         figure.colorbar(_draw(panel, lines, shading, norm, sample_rate or 1), ax=panel, pad=0.01)
         panel.set_title(title, fontsize="medium", loc="left")

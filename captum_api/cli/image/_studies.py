@@ -8,7 +8,7 @@ from typing import Any
 from ...attr import AggregatedPositiveInteractions, InteractionShapleySampling
 from ...comparison import METHODS, Method, compare
 from ...diagnostics import Report, check
-from ...estimators import Preferences
+from ...estimators import SLOPE_ESTIMATORS, Preferences
 from ...vision import ClassMap, PreparedImage
 from .._folder import Folder
 from .._ranks import shows_progress
@@ -42,7 +42,7 @@ class Studies:
         estimator = main.estimator if main.rule == "api" and not may_pool else "auto"
         usual = USUAL_FLIPS if is_large else USUAL_WALKS
         walks = main.n_samples if main.rule == "api" and main.n_samples else usual
-        stride = (args.stride or prepared.stride) if estimator == "gradient" else 1
+        stride = (args.stride or prepared.stride) if estimator in SLOPE_ESTIMATORS else 1
         # Otherwise one run of API gives `compare` the Shapley values too.
         self.is_api_apart = is_large or is_flips or stride > 1
         self.walks = (args.shapley_samples or SHAPLEY_WALKS) if self.is_api_apart else walks

@@ -19,16 +19,18 @@ SLOPES_NOTE = (
 
 class Gradient(Walks):
     name = "gradient"
+    note = SLOPES_NOTE
 
     @classmethod
-    def refusal(cls, settings: Settings) -> None:
+    def refusal(cls, settings: Settings) -> str | None:
         """It follows every option."""
+        return None
 
     def cost(self) -> tuple[int, int]:
         return self.game.n_features + 2, math.ceil(self.game.n_features / self.stride) - 1
 
     def run(self, cached: CachedGame, generator: torch.Generator) -> Estimate:
-        return super().run(cached, generator)._replace(note=SLOPES_NOTE)
+        return super().run(cached, generator)._replace(note=self.note)
 
     def check(self) -> None:
         self.game.require_slopes()

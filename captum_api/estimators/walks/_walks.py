@@ -41,6 +41,9 @@ class Walks(Sampler):
     def fill_path(self, path: Tensor, anchors: Anchors, ranks: Tensor) -> None:
         """Evaluates the path between its ends, unless `marginals` does."""
 
+    def observe(self, changes: Tensor, absent: Tensor, sizes: Tensor) -> None:
+        """Is shown the changes (W, L, n, G) of every feature, absent or not, block by block."""
+
     def singles_full_and_empty(self, count: int) -> Tensor:
         n, features = self.cached.n, self.cached.arange(self.cached.n)
         return self.cached.values(count, lambda r: (r[:, None] == features) | (r[:, None] == n))
@@ -53,17 +56,20 @@ class Walks(Sampler):
     def run_round(self, walks: int) -> Tensor:
         cached, settings = self.cached, self.settings
         drawn = draw_round(settings.sampler, walks, cached.n, self.generator, cached.device)
-        if self.game.noisy:
-            results = [self._walk(self.anchors(), ranks) for ranks in drawn.ranks.split(1)]
-        else:
-            anchors = self._shared_anchors
-            rows = 1 if anchors.singles is None else len(self._steps) + 1
-            together = max(1, BLOCK_ELEMENTS // (rows * cached.n * cached.n_games))
-            results = [self._walk(anchors, ranks) for ranks in drawn.ranks.split(together)]
+        values = self.walk_round(drawn.ranks)
         if not settings.needs_errors:
-            return torch.full_like(results[0][0], torch.nan)
-        scale = unit_of(values := torch.cat(results))
+            return torch.full_like(values[0], torch.nan)
+        scale = unit_of(values)
         return drawn.variance_of_sum(values / scale).sqrt() * scale
+
+    def walk_round(self, ranks: Tensor) -> Tensor:
+        """Adds the walks' results to `sums`, and gives each one's values: (W, n, G)."""
+        if self.game.noisy:
+            return torch.cat([self._walk(self.anchors(), one) for one in ranks.split(1)])
+        anchors = self._shared_anchors
+        rows = 1 if anchors.singles is None else len(self._steps) + 1
+        together = max(1, BLOCK_ELEMENTS // (rows * self.cached.n * self.cached.n_games))
+        return torch.cat([self._walk(anchors, some) for some in ranks.split(together)])
 
     @cached_property
     def _shared_anchors(self) -> Anchors:
@@ -112,8 +118,9 @@ class Walks(Sampler):
             steps = self._steps[start : start + length]
             sizes = cached.arange(steps.start, steps.stop, steps.step)
             marginals = self.marginals(ranks, path, steps)
-            absent = ranks[:, None] >= sizes[:, None]
-            changes = marginals.diff(dim=1, prepend=previous).masked_fill_(~absent[..., None], 0)
+            absent = (ranks[:, None] >= sizes[:, None])[..., None]
+            self.observe(changes := marginals.diff(dim=1, prepend=previous), absent, sizes)
+            changes = changes.masked_fill(~absent, 0)
             rises, falls = changes.clamp(min=0), changes.clamp(max=0)
             positive += rises.sum(1)
             negative += falls.sum(1)
