@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Two processes of one thread each: the tests' models are too small to gain from threads.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo lint test test-offline test-oldest tutorials docs benchmark-setup peers-setup
+.PHONY: demo lint test test-offline test-oldest test-llama-cpp tutorials docs benchmark-setup peers-setup
 
 demo: $(VENV)/installed
 	$(BIN)/captum-api image --maps class,api --grid 7 --out out/demo
@@ -37,6 +37,16 @@ test-oldest: .venv-oldest/installed
 	$(@D)/bin/uv pip compile --quiet --python $(@D) --resolution lowest-direct --no-deps $< > $(@D)/oldest.txt
 	$(@D)/bin/uv pip install --quiet --python $(@D) --constraint $(@D)/oldest.txt --editable ".[test]"
 	touch $@
+
+# A real server from conda-forge, against the same weights in PyTorch. CONDA may be conda or mamba.
+CONDA ?= micromamba
+LLAMA_CPP ?= .venv-llama-cpp
+test-llama-cpp: $(VENV)/installed-test $(LLAMA_CPP)/bin/python
+	LLAMA_CPP_PYTHON=$(abspath $(LLAMA_CPP))/bin/python $(BIN)/pytest -s tests/text/test_llama_cpp.py
+
+$(LLAMA_CPP)/bin/python:
+	$(CONDA) create --yes --prefix $(abspath $(LLAMA_CPP)) --override-channels --channel conda-forge \
+		llama-cpp-python=0.3.16 "llama.cpp=*=cpu*"
 
 # Runs every notebook from top to bottom and stores its outputs in it.
 tutorials: $(VENV)/installed-test
