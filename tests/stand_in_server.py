@@ -86,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         length = int(self.headers.get("Content-Length", 0))
         body = json.loads(self.rfile.read(length) or "null")
-        self.server.requests.append((body, dict(self.headers)))
+        self.server.requests.append((body, self.headers))
         status, reply, *more = self.server.intercept(body, self.headers) or self.server.reply(body)
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", "Retry-After-Ms": "1"}.items():

@@ -130,6 +130,7 @@ def explain_answer(
         scale=scale,
         decoding=tokens.decoding,
         model_name=prompts.model.name,
+        warnings=tokens.warnings or [],
     )
     subject = with_verdicts(subject, game, tokens, min_gain)
     explanation = estimate_with_roles(game, checked.settings, names, subject)

@@ -29,6 +29,7 @@ class AnswerTokens:
         opening: The ids that the model reads first, and that are not scored: a decoder's start
             token, a language's token, a thought.
         decoding: How the model chose the tokens; None for a given answer.
+        warnings: What was warned of while it wrote them.
     """
 
     text: str
@@ -36,6 +37,7 @@ class AnswerTokens:
     offsets: list[tuple[int, int]] | None
     opening: list[int]
     decoding: str | None = None
+    warnings: list[str] | None = None
 
 
 def given_answer(prompts: Prompts, text: str) -> AnswerTokens:
@@ -81,14 +83,15 @@ def own_answer(prompts: Prompts, max_new_tokens: int) -> AnswerTokens:
             "another prompt" + (", or raise max_new_tokens (--max-new-tokens)." if is_cut else ".")
         )
     steps = written.decoding + [f"after a thought of {n_thought} tokens"] * bool(n_thought)
+    warned = []
     if is_cut:
         steps.append(f"cut off after {len(ids)} tokens")
-        warnings.warn(
+        warned.append(
             f"The model had not finished its answer after {len(ids)} tokens, so only these are "
-            "explained. Raise max_new_tokens (--max-new-tokens), if its context has room.",
-            stacklevel=3,
+            "explained. Raise max_new_tokens (--max-new-tokens), if its context has room."
         )
-    return AnswerTokens(text, ids, offsets, opening, ", ".join(steps))
+        warnings.warn(warned[0], stacklevel=3)
+    return AnswerTokens(text, ids, offsets, opening, ", ".join(steps), warned)
 
 
 def _open_thought(prompts: Prompts) -> re.Match[str] | None:

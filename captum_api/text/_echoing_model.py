@@ -17,12 +17,14 @@ from torch import Tensor
 from .._base import listed, public_name
 from ..game import OnBatch, Scorer
 from ._language_model import LanguageModel, OtherTokens, Written, continuation, encode
-from ._served_model import Completion, Rejected, ServedModel
+from ._served_model import WHICH_SERVERS, Completion, Rejected, ServedModel
 
 # A model is unsure how this goes on, so the scores of its next tokens differ from one another.
-_STORY, _STORY_TOKENS = "Once upon a time, a", 8
+_STORY, _STORY_TOKENS = "Once upon a time,", 8
 # In nats. Near 20, the logits of bfloat16 are an eighth apart. A shift costs several nats.
 _ROUNDING = 0.5
+# The tokens of a prompt that could merge with its answer's.
+_SEAM = 16
 _OTHER_TOKENIZER = "Pass the tokenizer of the model that is served (--tokenizer)."
 _SHIFT = (
     "Its scores may be shifted by one token. Those of llama-cpp-python are, where a prompt lacks "
@@ -68,8 +70,7 @@ class EchoingModel(LanguageModel):
 
         def one(prompt: list[int], habits: _Habits) -> list[float]:
             if (known := ends.get(tuple(prompt))) is None:
-                read = prompt + opening + answer
-                known = self._scores(self._echo(habits, read), read, len(answer))
+                known = self._scores(habits, prompt + opening, answer)
             if prompt in (bare, full):
                 ends[tuple(prompt)] = known
             return known
@@ -115,7 +116,7 @@ class EchoingModel(LanguageModel):
         """The model writes a few tokens. Echoed, they must get the same scores."""
         written = self._send(habits, story, _STORY_TOKENS, logprobs=1)
         ids, _ = continuation(self.tokenizer, "", written.text)
-        echoed = self._scores(self._echo(habits, story + ids), story + ids, len(ids))
+        echoed = self._scores(habits, story, ids) if ids else []
         gaps = []
         for i, token, own, score in zip(ids, written.tokens, written.scores, echoed, strict=False):
             if own is None or not self._is_spelled(i, token):
@@ -132,44 +133,48 @@ class EchoingModel(LanguageModel):
                 f"that it gave while it wrote that token, which is more than rounding. {_SHIFT}"
             )
 
-    def _echo(self, habits: _Habits, ids: list[int]) -> Completion:
-        # To some servers, no new token means no limit.
-        return self._send(habits, ids, 1, echo=True, logprobs=1)
-
     def _send(self, habits: _Habits, ids: list[int], max_tokens: int, **options: Any) -> Completion:
         ids = ids[1:] if habits.adds_start and ids[0] == self.tokenizer.bos_token_id else ids
         prompt = ids if habits.takes_ids else self._decode(ids)
         return self._server.complete(prompt, max_tokens, **options)
 
-    def _scores(self, echo: Completion, ids: list[int], count: int) -> list[float]:
-        """Those of the last `count` ids, if the server read all and made these tokens of them."""
-        if len(echo.tokens) <= echo.n_written:
-            raise ValueError(
-                "The server ignores echo, and gives no scores for a text that it did not write. "
-                "Use one that can score a given text, such as vLLM or llama-cpp-python."
-            )
-        # Counted from the end, since a server may leave out marks, and so even the new token.
-        for end in range(len(echo.tokens) - echo.n_written, len(echo.tokens) + 1):
-            tokens, scores = echo.tokens[end - count : end], echo.scores[end - count : end]
-            if len(tokens) == count and all(map(self._is_spelled, ids[-count:], tokens)):
-                break
-        else:
-            end = len(echo.tokens) - echo.n_written
-            raise OtherTokens(
-                "The server made other tokens of the answer than the tokenizer does: "
-                f"{self._server.quoted(echo.tokens[max(end - count, 0) : end])} for "
-                f"{list(map(self._spell, ids[-count:][:20]))}. {_OTHER_TOKENIZER} If it is "
-                "that one, the answer's first token merges with the prompt's last: end the prompt "
-                "with a colon or a line break, and not with a blank."
-            )
-        if self._letters(echo.tokens[:end]) != self._letters(list(map(self._spell, ids))):
+    def _scores(self, habits: _Habits, prompt: list[int], answer: list[int]) -> list[float]:
+        if not habits.takes_ids:
+            seam, _ = encode(self.tokenizer, "", self._decode(prompt[-_SEAM:] + answer))
+            if seam[-len(answer) :] != answer:
+                raise OtherTokens(
+                    "The server takes only texts, and in one text the answer's first token merges "
+                    "with the prompt's last. End the prompt with a colon or a line break, and "
+                    "begin the answer with a word."
+                )
+        # To some servers, no new token means no limit.
+        echo = self._send(habits, prompt + answer, 1, echo=True, logprobs=1)
+        end = self._end_of_answer(echo, answer)
+        sent = list(map(self._spell, prompt + answer))
+        if self._letters(echo.tokens[:end]) != self._letters(sent):
             raise ValueError(
                 f"The server read another prompt than was sent: {echo.n_read} tokens for "
-                f"{len(ids)}. If it cuts long prompts, raise its context. {_OTHER_TOKENIZER}"
+                f"{len(sent)}. If it cuts long prompts, raise its context. {_OTHER_TOKENIZER}"
             )
-        if None in scores:
-            raise ValueError("The server gives a token of the answer no score.")
-        return [float(score or 0) for score in scores]
+        scores = [score for score in echo.scores[end - len(answer) : end] if score is not None]
+        if len(scores) < len(answer):
+            raise ValueError(f"The server leaves a token of the answer unscored. {WHICH_SERVERS}")
+        return scores
+
+    def _end_of_answer(self, echo: Completion, answer: list[int]) -> int:
+        """Counted from the end, since a server may leave out marks, and so even the new token."""
+        first = len(echo.tokens) - echo.n_written
+        if first <= 0:
+            raise ValueError(
+                f"The server ignores echo, and scores only what it writes. {WHICH_SERVERS}"
+            )
+        for end in range(max(first, len(answer)), len(echo.tokens) + 1):
+            if all(map(self._is_spelled, answer, echo.tokens[end - len(answer) : end])):
+                return end
+        raise ValueError(
+            f"The server has the tokens {self._server.quoted(echo.tokens[:first][-5:])} where the "
+            f"tokenizer has {list(map(self._spell, answer[-5:]))}. {_OTHER_TOKENIZER}"
+        )
 
     def _is_spelled(self, token: int, as_served: str) -> bool:
         """Servers differ in how they show blanks, marks and parts of characters."""

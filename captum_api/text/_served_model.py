@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Any
 from .._base import check_count
 
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
-_WHICH_SERVERS = "Use a server that can score a given text, such as vLLM or llama-cpp-python."
+WHICH_SERVERS = "Use a server that can score a given text, such as vLLM or llama-cpp-python."
 
 
 class Rejected(ConnectionError):
@@ -66,15 +67,14 @@ class ServedModel:
     def listed(self) -> dict[str, dict[str, Any]]:
         """What the server says of each of its models, by name. Not every server has a list."""
         try:
-            reply = self._request(self.client.models.with_raw_response.list)
+            reply = self._request(self.client.get, "/models")
             return {model["id"]: model for model in json.loads(reply)["data"]}
         except (Rejected, ValueError, LookupError, TypeError):
             return {}
 
     def complete(self, prompt: str | list[int], max_tokens: int, **options: Any) -> Completion:
-        create = self.client.completions.with_raw_response.create
         options = {"model": self.name, "max_tokens": max_tokens, "temperature": 0, **options}
-        reply = self._request(create, prompt=prompt, **options)
+        reply = self._request(self.client.post, "/completions", body={"prompt": prompt, **options})
         try:
             record = json.loads(reply)
             choice, usage = record["choices"][0], record["usage"]
@@ -92,26 +92,28 @@ class ServedModel:
             pass
         raise ValueError(
             "The server's reply is no completion with the scores and the counts of its tokens: "
-            f"{self.quoted(reply)}. {_WHICH_SERVERS}"
+            f"{self.quoted(reply)}. {WHICH_SERVERS}"
         )
 
     def quoted(self, text: object, request: Any = None) -> str:
         """The start of what a server or the client said, without the keys that it may repeat."""
-        url, headers = self.client.base_url, getattr(request, "headers", {})
-        secrets = [self.client.api_key, url.username, url.password, *url.params.values()]
-        secrets += [value for name, value in headers.items() if _SECRET_HEADER.search(name)]
+        client, url = self.client, self.client.base_url
+        headers = [*client.default_headers.items(), *getattr(request, "headers", {}).items()]
+        login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+        secrets = [client.api_key, url.username, url.password, login, *url.params.values()]
+        secrets += [value for name, value in headers if _SECRET_HEADER.search(name)]
         text = " ".join(str(text).split())
         # Word by word, since other signs may have been escaped.
         for word in sorted(re.findall(r"[\w-]{3,}", " ".join(map(str, secrets))), key=len)[::-1]:
             text = text.replace(word, "***")
         return text[:300].rstrip(".")
 
-    def _request(self, send: Callable[..., Any], **options: Any) -> str:
+    def _request(self, send: Callable[..., str], path: str, **options: Any) -> str:
         """Raises outside the handler, since the client's own error holds the key."""
         import openai
 
         try:
-            return send(**options).text
+            return send(path, cast_to=str, **options)
         except openai.APIStatusError as error:
             status, said = error.status_code, error.body
             said = said.get("message", said) if isinstance(said, dict) else said

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from captum_api.text import explain_answer
 from tiny_language_models import plain_log_probabilities, tiny
 
-TEMPLATE = "{% for m in messages %}{{ m.role }}|{{ m.content }}\n{% endfor %}assistant|\n"
+TEMPLATE = "{% for m in messages %}{{ m.role }}|{{ m.content }}\n{% endfor %}assistant|\n\n"
 SOURCES = ["good", "bad"]
 HISTORY = [{"role": "system", "content": "Be brief."}, {"role": "assistant", "content": "Hi"}]
 ASKED = {"role": "user", "content": "why?"}

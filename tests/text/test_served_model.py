@@ -15,7 +15,7 @@ from tiny_text_models import tokenizer_of
 
 SOURCES = ["good", "bad food", "café 日本"]
 KEY = "sk-7f3a/9c1e+d04b"
-TURNS = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}<s>reply\n"
+TURNS = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}<s>reply\n\n"
 
 
 @pytest.fixture
@@ -70,6 +70,7 @@ def test_the_server_writes_the_answer(server):
     with pytest.warns(UserWarning, match="had not finished"):
         found = served(server, answer=None, max_new_tokens=2)
     assert len(found.answer) == 2 and "cut off after 2" in found.decoding
+    assert "had not finished" in found.warnings[0]
     assert_close(found.values, local(server, answer=found.answer).values, atol=1e-4, rtol=0)
 
 
@@ -82,7 +83,7 @@ def test_the_check_is_made_once_and_solo_takes_two_requests_more_than_sources(se
 
 
 def test_requests_run_side_by_side_and_keep_their_order(server):
-    three, open_now, counts = threading.Barrier(3, timeout=60), [], []
+    three, open_now, counts = threading.Barrier(3, timeout=20), [], []
 
     def hold(body, _):
         if 2 < len(scored(server)) <= 8:  # The six between the bare and the full prompt.

@@ -87,7 +87,8 @@ def test_nothing_of_an_openai_account_is_sent_and_no_other_address_is_used(serve
             monkeypatch.setenv(f"OPENAI_{name}", "X-Mine: private")
         server.intercept = lambda *_: (307, "", ("Location", f"{other.url}/completions"))
         assert job(server.url) == job("") == 2
-    assert server.requests and "private" not in str(server.requests) and not other.requests
+    assert server.requests and not other.requests
+    assert not any("private" in str(headers) for _, headers in server.requests)
 
 
 def test_a_server_that_cannot_score_ends_the_job_before_it_gets_a_question(server, capsys):
