@@ -70,6 +70,8 @@ class EchoingModel(LanguageModel):
 
         def one(prompt: list[int], habits: _Habits) -> list[float]:
             if (known := ends.get(tuple(prompt))) is None:
+                if not habits.takes_ids:
+                    self._check_seam(prompt + opening, answer)
                 known = self._scores(habits, prompt + opening, answer)
             if prompt in (bare, full):
                 ends[tuple(prompt)] = known
@@ -138,15 +140,16 @@ class EchoingModel(LanguageModel):
         prompt = ids if habits.takes_ids else self._decode(ids)
         return self._server.complete(prompt, max_tokens, **options)
 
+    def _check_seam(self, prompt: list[int], answer: list[int]) -> None:
+        seam, _ = encode(self.tokenizer, "", self._decode(prompt[-_SEAM:] + answer))
+        if seam[-len(answer) :] != answer:
+            raise OtherTokens(
+                "The server takes only texts, and in one text the answer's first token merges "
+                "with the prompt's last. End the prompt with a colon or a line break, and begin "
+                "the answer with a word."
+            )
+
     def _scores(self, habits: _Habits, prompt: list[int], answer: list[int]) -> list[float]:
-        if not habits.takes_ids:
-            seam, _ = encode(self.tokenizer, "", self._decode(prompt[-_SEAM:] + answer))
-            if seam[-len(answer) :] != answer:
-                raise OtherTokens(
-                    "The server takes only texts, and in one text the answer's first token merges "
-                    "with the prompt's last. End the prompt with a colon or a line break, and "
-                    "begin the answer with a word."
-                )
         # To some servers, no new token means no limit.
         echo = self._send(habits, prompt + answer, 1, echo=True, logprobs=1)
         end = self._end_of_answer(echo, answer)

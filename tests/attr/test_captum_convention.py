@@ -192,7 +192,7 @@ def test_import_leaves_the_heavy_packages_alone():
     code = (
         "import sys\n"
         "from captum_api import AggregatedPositiveInteractions, Explanation, compare, fast_copy\n"
-        "from captum_api import importance, masks, metrics\n"
+        "from captum_api import importance, masks, metrics, text\n"
         "print({'torchvision', 'transformers', 'pandas', 'skimage', 'openai'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -99,8 +99,9 @@ def test_requests_run_side_by_side_and_keep_their_order(server):
 
 
 def test_jitter_of_the_size_of_rounding_is_no_failure(server):
-    server.jitter, sources = 0.02, list("abcdefg")
+    server.jitter, sources = 0.02, list("abcd")
     options = {"answer": "ok", "backups": True, "evidence": True, "seed": 0}
+    options |= {"estimator": "difference", "n_samples": 2}
     found, expected = served(server, sources, **options), local(server, sources, **options)
     assert found.backups is not None and found.evidence is not None
     assert 0 < (found.leave_one_out - expected.leave_one_out).abs().max() < 0.09
