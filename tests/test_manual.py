@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import AutoTokenizer
+
+from stand_in_server import NAME, StandIn
+from tiny_language_models import tiny
 
 ROOT = Path(__file__).parents[1]
 
@@ -97,6 +101,18 @@ def test_answers_page():
     assert names["explanation"].answer == "The Harlow Bridge opened in 1958."
     assert names["explanation"].roles == [["backed up", "unused", "backed up"]]
     assert names["parts"].values.tolist() == [[0, 1, 0, 0, 1]]
+
+
+def test_servers_page(monkeypatch):
+    """With a tiny model. `make test-llama-cpp` runs it with the real one."""
+    page = (ROOT / "docs/servers.md").read_text(encoding="utf-8")
+    with StandIn(*tiny("llama")) as server:
+        monkeypatch.setattr(AutoTokenizer, "from_pretrained", lambda _: server.tokenizer)
+        page = page.replace("http://localhost:8000/v1", server.url)
+        page = page.replace("HuggingFaceTB/SmolLM2-135M-Instruct", NAME)
+        server.max_model_len = 160
+        names = run(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    assert names["explanation"].values.shape == (1, 2) and names["explanation"].support
 
 
 def test_causal_page():

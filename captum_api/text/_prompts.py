@@ -5,11 +5,10 @@ import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ._echoing_model import EchoingModel
 from ._language_model import LanguageModel
 from ._local_model import LocalModel
 from ._messages import Messages, list_messages, split_chat
-from ._served_model import ServedModel
+from ._served_model import EchoingModel, ServedModel
 from ._units import check_text
 
 Prompt = Callable[[str, list[str]], str | Messages]

@@ -1,41 +1,35 @@
-"""The requests to a model behind a server, and their failures."""
+"""A model behind a server that echoes a prompt with its scores, and the checks of those."""
 
-import json
+# A cached property may stand in for an attribute.
+# mypy: disable-error-code="override"
+
 import re
 import sys
-from base64 import b64encode
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-from .._base import check_count
+import torch
+from torch import Tensor
 
-_SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
-WHICH_SERVERS = "Use a server that can score a given text, such as vLLM or llama-cpp-python."
+from .._base import check_count, listed, public_name
+from ..game import OnBatch, Scorer
+from ._language_model import LanguageModel, OtherTokens, Written, continuation, encode
+from ._server import WHICH_SERVERS, Completion, Rejected, Server
 
-
-class Rejected(ConnectionError):
-    """The server answered, with an error."""
-
-
-@dataclass(frozen=True)
-class Completion:
-    """A server's reply.
-
-    Attributes:
-        tokens: Each token's text, as the server spells it. With `echo`, the prompt's come first.
-        scores: Their log probabilities. The very first has none.
-        n_read: How many tokens the server made of the prompt.
-        n_written: How many it added.
-    """
-
-    text: str
-    is_cut: bool
-    tokens: list[str]
-    scores: list[float | None]
-    n_read: int
-    n_written: int
+# A model is unsure how this goes on, so the scores of its next tokens differ from one another.
+_STORY, _STORY_TOKENS = "Once upon a time,", 8
+# In nats. Near 20, the logits of bfloat16 are an eighth apart. A shift costs several nats.
+_ROUNDING = 0.5
+# The tokens of a prompt that could merge with its answer's.
+_SEAM = 16
+_OTHER_TOKENIZER = "Pass the tokenizer of the model that is served (--tokenizer)."
+_SHIFT = (
+    "Its scores may be shifted by one token. Those of llama-cpp-python are, where a prompt lacks "
+    "the model's start token: start it with --kv_overrides tokenizer.ggml.add_bos_token=bool:true."
+)
 
 
 class ServedModel:
@@ -59,73 +53,172 @@ class ServedModel:
             )
         if not (isinstance(name, str) and name.strip()):
             raise ValueError(f"name is {name!r}. Pass the model's name on the server.")
-        self.client, self.name = client, name
-        self.max_concurrency = check_count("max_concurrency", max_concurrency)
-        self.passed: dict[Any, Any] = {}
+        self._server = Server(client, name)
+        self._max_concurrency = check_count("max_concurrency", max_concurrency)
+        self._passed: dict[tuple[Any, ...], _Habits] = {}
+
+
+@dataclass(frozen=True)
+class _Habits:
+    """Whether a server takes ids or only texts, and whether it puts a start token before them."""
+
+    takes_ids: bool
+    adds_start: bool
+
+
+class EchoingModel(LanguageModel):
+    """A `ServedModel` with its tokenizer."""
+
+    def __init__(self, model: ServedModel, tokenizer: Any) -> None:
+        self._server, self._passed = model._server, model._passed
+        self._max_concurrency, self.tokenizer = model._max_concurrency, tokenizer
+        self.name = public_name(self._server.name)
+        self._marks = {i: token.content for i, token in tokenizer.added_tokens_decoder.items()}
+        self._spell = cache(lambda token: self._decode([token]))
 
     @cached_property
-    def listed(self) -> dict[str, dict[str, Any]]:
-        """What the server says of each of its models, by name. Not every server has a list."""
-        try:
-            reply = self._request(self.client.get, "/models")
-            return {model["id"]: model for model in json.loads(reply)["data"]}
-        except (Rejected, ValueError, LookupError, TypeError):
-            return {}
+    def limit(self) -> int:
+        # A server that does not tell refuses a longer prompt itself, or fails `_scores`.
+        return self._server.listed.get(self._server.name, {}).get("max_model_len") or sys.maxsize
 
-    def complete(self, prompt: str | list[int], max_tokens: int, **options: Any) -> Completion:
-        options = {"model": self.name, "max_tokens": max_tokens, "temperature": 0, **options}
-        reply = self._request(self.client.post, "/completions", body={"prompt": prompt, **options})
-        try:
-            record = json.loads(reply)
-            choice, usage = record["choices"][0], record["usage"]
-            found = choice["logprobs"] if "logprobs" in options else None
-            tokens, scores = (found["tokens"], found["token_logprobs"]) if found else ([], [])
-            return Completion(
-                choice["text"] + "",
-                choice.get("finish_reason") == "length",
-                [token or "" for token, _ in zip(tokens, scores, strict=True)],
-                [None if score is None else float(score) for score in scores],
-                int(usage["prompt_tokens"]),
-                int(usage["completion_tokens"]),
+    def write(self, prompt: list[int], opening: list[int], max_new_tokens: int) -> Written:
+        read, habits = prompt + opening, self.check(prompt)
+        found = self._send(habits, read, min(max_new_tokens, self.limit - len(read)))
+        ids, _ = continuation(self.tokenizer, "", found.text)
+        return Written(opening, ids, found.is_cut, ["temperature 0, with the server's defaults"])
+
+    def scorer(
+        self,
+        opening: list[int],
+        answer: list[int],
+        bare: list[int],
+        full: list[int],
+        prompts_per_call: int | None = None,
+    ) -> Scorer:
+        # With jitter, a second request would set the verdict and the values apart.
+        ends: dict[tuple[int, ...], list[float]] = {}
+
+        def one(prompt: list[int], habits: _Habits) -> list[float]:
+            if (known := ends.get(tuple(prompt))) is None:
+                if not habits.takes_ids:
+                    self._check_seam(prompt + opening, answer)
+                known = self._scores(habits, prompt + opening, answer)
+            if prompt in (bare, full):
+                ends[tuple(prompt)] = known
+            return known
+
+        def score(prompts: list[list[int]], on_batch: OnBatch) -> Tensor:
+            rows, habits = [], [self.check(prompt) for prompt in prompts]
+            with ThreadPoolExecutor(self._max_concurrency) as pool:
+                for row in pool.map(one, prompts, habits):  # An error cancels those that wait.
+                    rows.append(row)
+                    on_batch(1)
+            return torch.tensor(rows, dtype=torch.float64)
+
+        return score
+
+    def check(self, prompt: list[int]) -> _Habits:
+        start = [i for i in prompt[:1] if i in self._marks]
+        key = (self.tokenizer, *start)
+        if key not in self._passed:
+            habits = self._find_habits()
+            self._check_name()
+            self._check_echo(habits, start + encode(self.tokenizer, "", _STORY)[0])
+            self._passed[key] = habits
+        return self._passed[key]
+
+    def _find_habits(self) -> _Habits:
+        ids, _ = encode(self.tokenizer, "", "a")
+        with suppress(Rejected):
+            return _Habits(True, self._server.complete(ids, 1).n_read > len(ids))
+        return _Habits(False, self._server.complete("a", 1).n_read > len(ids))
+
+    def _check_name(self) -> None:
+        """A name that is not on the server's list may be an alias, unless any other works too."""
+        server = self._server
+        if server.listed and server.name not in server.listed:
+            with suppress(Rejected):
+                server.complete("a", 1, model="no-such-model")
+                raise ValueError(
+                    f"The server has no model {self.name!r}, and would answer with another. Pass "
+                    f"one of its names (--model): {server.quoted(listed(list(server.listed)))}."
+                )
+
+    def _check_echo(self, habits: _Habits, story: list[int]) -> None:
+        """The model writes a few tokens. Echoed, they must get the same scores."""
+        written = self._send(habits, story, _STORY_TOKENS, logprobs=1)
+        ids, _ = continuation(self.tokenizer, "", written.text)
+        echoed = self._scores(habits, story, ids) if ids else []
+        gaps = []
+        for i, token, own, score in zip(ids, written.tokens, written.scores, echoed, strict=False):
+            if own is None or not self._is_spelled(i, token):
+                break  # It wrote the text in other tokens than the tokenizer makes of it.
+            gaps.append(abs(own - score))
+        if not gaps:
+            raise ValueError(
+                f"The server cannot be checked: after {_STORY!r}, its model wrote no token of this "
+                f"tokenizer. {_OTHER_TOKENIZER}"
             )
-        except (ValueError, LookupError, TypeError):
-            pass
+        if max(gaps) > _ROUNDING:
+            raise ValueError(
+                f"The server's score of a given token differs by {max(gaps):.1f} nats from the one "
+                f"that it gave while it wrote that token, which is more than rounding. {_SHIFT}"
+            )
+
+    def _send(self, habits: _Habits, ids: list[int], max_tokens: int, **options: Any) -> Completion:
+        ids = ids[1:] if habits.adds_start and ids[0] == self.tokenizer.bos_token_id else ids
+        prompt = ids if habits.takes_ids else self._decode(ids)
+        return self._server.complete(prompt, max_tokens, **options)
+
+    def _check_seam(self, prompt: list[int], answer: list[int]) -> None:
+        seam, _ = encode(self.tokenizer, "", self._decode(prompt[-_SEAM:] + answer))
+        if seam[-len(answer) :] != answer:
+            raise OtherTokens(
+                "The server takes only texts, and in one text the answer's first token merges "
+                "with the prompt's last. End the prompt with a colon or a line break, and begin "
+                "the answer with a word."
+            )
+
+    def _scores(self, habits: _Habits, prompt: list[int], answer: list[int]) -> list[float]:
+        # To some servers, no new token means no limit.
+        echo = self._send(habits, prompt + answer, 1, echo=True, logprobs=1)
+        end = self._end_of_answer(echo, answer)
+        sent = list(map(self._spell, prompt + answer))
+        if self._letters(echo.tokens[:end]) != self._letters(sent):
+            raise ValueError(
+                f"The server read another prompt than was sent: {echo.n_read} tokens for "
+                f"{len(sent)}. If it cuts long prompts, raise its context. {_OTHER_TOKENIZER}"
+            )
+        scores = [score for score in echo.scores[end - len(answer) : end] if score is not None]
+        if len(scores) < len(answer):
+            raise ValueError(f"The server leaves a token of the answer unscored. {WHICH_SERVERS}")
+        return scores
+
+    def _end_of_answer(self, echo: Completion, answer: list[int]) -> int:
+        """Counted from the end, since a server may leave out marks, and so even the new token."""
+        first = len(echo.tokens) - echo.n_written
+        if first <= 0:
+            raise ValueError(
+                f"The server ignores echo, and scores only what it writes. {WHICH_SERVERS}"
+            )
+        for end in range(max(first, len(answer)), len(echo.tokens) + 1):
+            if all(map(self._is_spelled, answer, echo.tokens[end - len(answer) : end])):
+                return end
         raise ValueError(
-            "The server's reply is no completion with the scores and the counts of its tokens: "
-            f"{self.quoted(reply)}. {WHICH_SERVERS}"
+            f"The server has the tokens {self._server.quoted(echo.tokens[:first][-5:])} where the "
+            f"tokenizer has {list(map(self._spell, answer[-5:]))}. {_OTHER_TOKENIZER}"
         )
 
-    def quoted(self, text: object, request: Any = None) -> str:
-        """The start of what a server or the client said, without the keys that it may repeat."""
-        client, url = self.client, self.client.base_url
-        headers = [*client.default_headers.items(), *getattr(request, "headers", {}).items()]
-        login = b64encode(f"{url.username}:{url.password}".encode()).decode()
-        secrets = [client.api_key, url.username, url.password, login, *url.params.values()]
-        secrets += [value for name, value in headers if _SECRET_HEADER.search(name)]
-        text = " ".join(str(text).split())
-        # Word by word, since other signs may have been escaped.
-        for word in sorted(re.findall(r"[\w-]{3,}", " ".join(map(str, secrets))), key=len)[::-1]:
-            text = text.replace(word, "***")
-        return text[:300].rstrip(".")
+    def _is_spelled(self, token: int, as_served: str) -> bool:
+        """Servers differ in how they show blanks, marks and parts of characters."""
+        own = self._spell(token)
+        spellings = (own.strip(), self.tokenizer.convert_ids_to_tokens(token))
+        return as_served.strip() in spellings or token in self._marks or "\ufffd" in own
 
-    def _request(self, send: Callable[..., str], path: str, **options: Any) -> str:
-        """Raises outside the handler, since the client's own error holds the key."""
-        import openai
+    def _letters(self, tokens: list[str]) -> str:
+        marks = set(self._marks.values())
+        text = "".join(token for token in tokens if token.strip() not in marks)
+        return re.sub(r"[^a-zA-Z0-9]", "", text)
 
-        try:
-            return send(path, cast_to=str, **options)
-        except openai.APIStatusError as error:
-            status, said = error.status_code, error.body
-            said = said.get("message", said) if isinstance(said, dict) else said
-            cause = self.quoted(said or "it gave no reason", error.request)
-            if status in (401, 403):  # Such a reply may show a part of the key.
-                cause = "it needs a key, or does not accept this one"
-            elif status == 404:
-                cause += ". Check the model's name, and the address, which often ends in /v1"
-            elif status < 400:
-                cause = "it redirects to another address. Give that one, if you trust it"
-            failure: OSError = Rejected(f"The server answered with status {status}: {cause}.")
-        except openai.APIError as error:
-            cause = self.quoted(f"{error.message} {error.__cause__ or ''}", error.request)
-            failure = ConnectionError(f"The server did not answer: {cause}.")
-        raise failure
+    def _decode(self, ids: list[int]) -> str:
+        return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)

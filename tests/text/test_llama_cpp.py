@@ -79,13 +79,20 @@ def test_a_chat_gets_the_local_values(client, local):
     assert_same(served, explain_answer(*local, CHAT, SOURCES, answer=served.answer))
 
 
+def test_the_guides_example(client):
+    page = (Path(__file__).parents[2] / "docs/servers.md").read_text(encoding="utf-8")
+    code = page.split("```python\n")[1].split("```")[0].replace("no-key", KEY)
+    exec(code.replace("http://localhost:8000/v1", str(client.base_url)), names := {})
+    assert names["explanation"].support == ["supported"]
+
+
 def test_the_command_scores_an_answer_beyond_ascii(client, local, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CAPTUM_API_SERVER_KEY", KEY)
     Path("notes.txt").write_text(source := "Zoë opened it in 東京.", encoding="utf-8")
-    flags = ["--server", str(client.base_url), "--rule", "solo", "--answer", source, "--out", "out"]
+    flags = ["--server", str(client.base_url), "--answer", source, "--out", "out"]
     assert main(["answer", "Who?", "--sources", "notes.txt", *flags]) == 0
-    expected = explain_answer(*local, "Who?", [source], answer=source, rule="solo")
+    expected = explain_answer(*local, "Who?", [source], answer=source, spans="sentences")
     assert_same(Explanation.load("out/explanation.safetensors"), expected)
 
 
