@@ -79,7 +79,8 @@ class EchoingModel(LanguageModel):
     @cached_property
     def limit(self) -> int:
         # A server that does not tell refuses a longer prompt itself, or fails `_scores`.
-        return self._server.listed.get(self._server.name, {}).get("max_model_len") or sys.maxsize
+        told = self._server.listed.get(self._server.name, {}).get("max_model_len")
+        return (told or sys.maxsize) - 1  # It writes one token after those that it scores.
 
     def write(self, prompt: list[int], opening: list[int], max_new_tokens: int) -> Written:
         read, habits = prompt + opening, self.check(prompt)

@@ -73,13 +73,13 @@ class Server:
         )
 
     def quoted(self, text: object, request: Any = None) -> str:
-        """The start of what a server or the client said, without the keys that it may repeat."""
+        """The start of what a server or the client said, without any key or address in it."""
         client, url = self.client, self.client.base_url
         headers = [*client.default_headers.items(), *getattr(request, "headers", {}).items()]
         login = b64encode(f"{url.username}:{url.password}".encode()).decode()
         secrets = [client.api_key, url.username, url.password, login, *url.params.values()]
         secrets += [value for name, value in headers if _SECRET_HEADER.search(name)]
-        text = " ".join(str(text).split())
+        text = " ".join(str(text).split()).replace(url.host or "***", "***")
         # Word by word, since other signs may have been escaped.
         for word in sorted(re.findall(r"[\w-]{3,}", " ".join(map(str, secrets))), key=len)[::-1]:
             text = text.replace(word, "***")

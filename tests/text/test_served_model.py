@@ -117,7 +117,7 @@ def test_jitter_of_the_size_of_rounding_is_no_failure(server):
         ({}, {"tokenizer": tokenizer_of("bert")}, "--tokenizer"),
         ({"takes_ids": False}, {"tokenizer": tokenizer_of("bert")}, "--tokenizer"),
         ({"reads_at_most": 60}, {}, "another prompt than was sent: 60 tokens"),
-        ({"max_model_len": 60}, {}, "reads at most 60"),
+        ({"max_model_len": 60}, {}, "reads at most 59"),
         ({"intercept": lambda *_: (200, "<html>Log in</html>")}, {}, "no completion.*Log in"),
         ({"intercept": lambda *_: (200, {"choices": []})}, {}, "no completion"),
     ],
