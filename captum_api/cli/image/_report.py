@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...estimators import SLOPE_ESTIMATORS
 from ...vision import preprocess_image
 from ...visualization import run_note
 from .._folder import Folder, read_summary
 from .._inputs import public_name
-from .._migration import api_titles
+from .._migration import api_titles, class_titles
 from .._output import side_of
 from .._terminal import printable
 from ._explainer import Explainer
@@ -39,7 +40,9 @@ class Reporter:
 
     def write(self, out: Folder, folders: dict[str, Path], failures: dict[str, str]) -> None:
         records = [read_summary(folder) for folder in folders.values()]
-        rows = list(map(self._row, folders, folders.values(), records, api_titles(records)))
+        methods = zip(api_titles(records), class_titles(records), strict=True)
+        titles = (TITLES | {"api": api, "class": by_class} for api, by_class in methods)
+        rows = list(map(self._row, folders, folders.values(), records, titles))
         ranked = ranking_map(rows)
         rows.sort(key=lambda row: (not row.is_mistake, *row.by_share(ranked), row.by_confidence))
         sheet = {"report.html": page(public_name(self.explainer.args.model), rows, failures)}
@@ -47,7 +50,7 @@ class Reporter:
         for line in (*summary(rows), f"Open {out.path / 'report.html'} in a browser."):
             print(printable(line), flush=True)
 
-    def _row(self, name: str, folder: Path, record: dict[str, Any], api_title: str) -> Row:
+    def _row(self, name: str, folder: Path, record: dict[str, Any], titles: dict[str, str]) -> Row:
         photograph, names = self.photographs[name], self.explainer.class_names
         maps = Maps.load(folder, list(record["maps"]))
         panels, inside = maps.panels, self._inside(photograph, maps.main.image)
@@ -62,11 +65,11 @@ class Reporter:
             explained=record["target_name"],
             output=record["output"],
             is_down=side_of(maps.main) < 0,
-            titles={name: api_title if name == "api" else TITLES[name] for name in panels},
+            titles={name: titles[name] for name in panels},
             notes=maps.notes,
             outside_mask=shares,
             area_outside_mask=None if inside is None else float((~inside).double().mean()),
-            caveats={n: run_note(m) * (m.estimator == "gradient") for n, m in panels.items()},
+            caveats={n: run_note(m) * (m.estimator in SLOPE_ESTIMATORS) for n, m in panels.items()},
             tests={name: tests_of(folder, TITLES[name], panel) for name, panel in panels.items()},
             facts=[*facts, f"Its files are in the job's folder {folder.name}."],
             layers=layers_of(maps.main.image, panels, inside),
