@@ -4,7 +4,7 @@ from ._answer import NOT_TRUTH, VERDICTS, answer_html, verdict_badge
 from ._backups import plot_backups
 from ._bars import plot_bars, plot_importance
 from ._figures import new_figure, set_alerts, set_caption, set_heading
-from ._findings import NO_VERDICT, finding, relied_on, source_sections, verdict_of
+from ._findings import NO_VERDICT, finding, relied_on, sets_note, source_sections
 from ._graph import graph_size, plot_graph
 from ._image import on_pixels, plot_image, plot_partners
 from ._interactions import plot_interactions

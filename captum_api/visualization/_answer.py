@@ -8,7 +8,7 @@ import torch
 from ..explanation import Explanation, check_explanation
 from ._backups import backups_html
 from ._evidence import named_evidence_html
-from ._findings import NO_VERDICT, finding, source_sections, verdict_of
+from ._findings import NO_VERDICT, finding, sets_note, source_sections, verdict_of
 from ._labels import short_names
 from ._page import html_badge, html_legend, html_page, html_text
 from ._palette import text_colours
@@ -27,7 +27,7 @@ _STYLE = """
 & .finding {display:block;font-size:14px}
 & .source {border:1px solid #ccc;border-radius:6px;padding:6px 10px;margin:6px 0}
 & .head {display:flex;flex-wrap:wrap;justify-content:space-between;gap:0 16px;font-size:13px}
-& .unused .source, & .not-relied-on .source {color:#555;border-color:#e3e3e3}
+& .little-effect .source, & .not-relied-on .source {color:#555;border-color:#e3e3e3}
 & .copies {border-left:4px solid #111;padding-left:10px}
 & .panel {display:none}
 & .legend {margin-top:16px;border-top:1px solid #ddd}
@@ -41,7 +41,7 @@ _SECTIONS = {
     "replaceable": "the model uses it, but other sources can stand in for it",
     "mixed": "it helps beside some sources, and hurts beside others",
     "against": "it makes this part less likely",
-    "unused": "it has little effect beside the strongest source",
+    "little effect": "beside that of the strongest source",
     "not relied on": "whatever it adds is too little to count as support",
     "helps": "no roles were checked",
     "does not help": "",
@@ -53,6 +53,7 @@ VERDICTS = {
     "supported": "the sources make the model much surer of it",
 }
 NOT_TRUTH = "A verdict says what the model relies on, and not what is true."
+_BACKS_UP = "A source backs up others if it takes over when they are gone. It verifies nothing. "
 _NUMBERS = {
     "API": "the source's effect, with full credit even if another source repeats it",
     "Shapley": "its fair share of the whole change, which copies split between them",
@@ -78,7 +79,7 @@ def answer_html(explanation: Explanation, *, warnings: Iterable[str] = ()) -> st
     outputs = range(len(e.answer_spans))
     hint = "choose a part to see its sources" * (len(outputs) > 1)
     is_whole = e.answer.split() == " ".join(output_name(e, (0, k)) for k in outputs).split()
-    written = f"Its own answer. Decoding: {e.decoding}." if e.decoding else "The answer was given."
+    written = f"Its own answer. Decoding: {e.decoding}." if e.decoding else ""
     body = (
         f'<form>\n<div class="side">\n<fieldset><legend>{_title("The answer", hint)}</legend>\n'
         f"{''.join(_choice(e, output) for output in outputs)}</fieldset>\n"
@@ -145,8 +146,9 @@ def _panel(e: Explanation, output: int) -> str:
         hidden.sort(key=lambda i: -float(e.values[index][i]))
         alone = {} if e.solo is None else {"Solo": e.solo[index]}
         body += _folded(f"{len(hidden)} screened out by a quick first test", cards(hidden, alone))
-    body += _folded("Sets of sources that were tested", named_evidence_html(e, index, names))
-    body += _folded("Which source takes over from which", backups_html(e, index))
+    note = sets_note(e, output)
+    body += _folded("Sets of sources that were tested", named_evidence_html(e, index, names), note)
+    body += _folded("Which source takes over from which", backups_html(e, index), _BACKS_UP + note)
     full, bare = (_probability(float(end[index]), e.scale) for end in (e.output, e.baseline_output))
     gain = "" if e.gain is None else f" Gain {e.gain[index]:.2f}; support needs {e.min_gain:g}."
     return (
@@ -158,8 +160,9 @@ def _panel(e: Explanation, output: int) -> str:
     )
 
 
-def _folded(title: str, html: str) -> str:
-    return html and f'<details><summary class="title">{title}</summary>\n{html}</details>\n'
+def _folded(title: str, html: str, note: str = "") -> str:
+    summary = f'<summary class="title">{title}</summary><div class="note">{note}</div>'
+    return html and f"<details>{summary}\n{html}</details>\n"
 
 
 def _legend(e: Explanation) -> str:

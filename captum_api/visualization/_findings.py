@@ -53,7 +53,7 @@ def source_sections(explanation: Explanation, output: int) -> list[Section]:
     else:
         copies = [take("copies", group, 1) for group in (e.copies[output] if e.copies else [])]
         sections = [take("needed", "needed", 1), *copies, take("replaceable", "backed up", 1)]
-        sections += [mixed, take("against", "against", -1), take("unused", left, 0)]
+        sections += [mixed, take("against", "against", -1), take("little effect", left, 0)]
     return [section for section in sections if section.members]
 
 
@@ -102,6 +102,15 @@ def relied_on(explanation: Explanation, output: int) -> list[str]:
     names, sections = short_names(explanation), source_sections(explanation, output)
     best = [names[i] for section in sections if section.side > 0 for i in section.members]
     return best if explanation.roles else best[:1]
+
+
+def sets_note(explanation: Explanation, output: int) -> str:
+    """What keeps the evidence and the backups from being read as support. It may be empty."""
+    e, index = explanation, (0, output)[: explanation.output.ndim]
+    if e.output[index] < e.baseline_output[index]:
+        return "The sources lower its probability, so what follows is about that fall."
+    is_small = verdict_of(e, output) in _WITHOUT_SOURCES
+    return "What follows is about a change that does not count as support." * is_small
 
 
 def _unsupported_within(e: Explanation, output: int) -> list[str]:

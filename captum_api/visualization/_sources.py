@@ -32,6 +32,9 @@ def draw_sources(e: Explanation, index: Index, room: Room) -> None:
     draw_bars(ax, e, index, shown, with_parts=False)
     for bar, i in zip(ax.containers[0], shown, strict=True):
         bar.set_facecolor(_COLOURS[roles[i][1]])
+    # One scale for all parts, or the small values of an unsupported one would fill the width.
+    ax.update_datalim([(float(end), 0) for end in e.values.aminmax()], updatey=False)
+    ax.autoscale_view(scaley=False)
     beside = ax.secondary_yaxis("right")
     beside.set_yticks(range(len(shown)), [roles[i][0] for i in shown])
     beside.tick_params(length=0)

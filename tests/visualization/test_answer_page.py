@@ -33,7 +33,7 @@ def test_choosing_a_sentence_lights_up_its_sources(page):
     page.keyboard.press("ArrowDown")
     assert shown(page, ".needed") == [MARKUP] and shown(page, ".copies") == []
     red, _, blue = colour(page, ".needed")
-    assert red > blue and colour(page, ".unused") == [255] * 3
+    assert red > blue and colour(page, ".little-effect") == [255] * 3
     page.locator("label").first.click()
     assert shown(page, ".against") == [TEXTS[3]]
 
@@ -87,6 +87,9 @@ def test_sets_of_sources_that_lower_the_probability_say_so():
     found = example_results.answer(evidence=True)
     fallen = replace(found, baseline_output=found.output + 1)
     assert "80% of the rise" in answer_html(found) and "rise" not in answer_html(fallen)
+    assert "not count as support" not in answer_html(found)
+    invented = example_results.answer(about={"support": ["unsupported"] * 2}, evidence=True)
+    assert answer_html(invented).count("not count as support") == 2
 
 
 def test_a_file_of_the_last_release_has_no_verdict(page):

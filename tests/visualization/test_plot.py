@@ -90,7 +90,7 @@ def test_an_answer_gets_each_sentence_with_its_sources_and_their_roles():
     assert second.get_suptitle().startswith("Supported: By Marta.")
     assert second.axes[0].get_title() == "The model relies on “<b>”."
     assert ticks(first.axes[0])[0] == "a.txt: It opened in 1932."
-    assert ticks(first.axes[0].child_axes[0]) == ["copies", "copies", "against", "unused"]
+    assert ticks(first.axes[0].child_axes[0]) == ["copies", "copies", "against", "little effect"]
     assert ticks(second.axes[0].child_axes[0])[0] == "needed"
 
 
@@ -98,7 +98,7 @@ def test_no_bar_of_an_unsupported_sentence_has_a_colour():
     first, second = results.answer(about={"support": ["supported", "unsupported"]}).plot().subfigs
     assert second.get_suptitle().startswith("Unsupported: By Marta.")
     shades = [len(set(p.axes[0].containers[0][0].get_facecolor()[:3])) for p in (first, second)]
-    assert shades == [3, 1]
+    assert shades == [3, 1] and first.axes[0].get_xlim() == second.axes[0].get_xlim()
 
 
 def test_of_many_outputs_those_that_moved_most_are_drawn():

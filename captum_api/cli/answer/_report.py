@@ -9,6 +9,7 @@ from ...visualization import (
     answer_html,
     finding,
     relied_on,
+    sets_note,
     source_names,
     source_sections,
 )
@@ -18,7 +19,7 @@ from .._terminal import printable
 
 FILES = ("explanation.safetensors", "explanation.html", RECORD)
 _WIDTH = 100
-_UNLISTED = ("unused", "not relied on", "does not help")
+_UNLISTED = ("little effect", "not relied on", "does not help")
 
 
 def write_result(explanation: Explanation, folder: Folder, warnings: list[str]) -> None:
@@ -70,8 +71,8 @@ def print_summary(explanation: Explanation) -> None:
                 for i in members:
                     line = printable(f"{e.values[0, output, i]:+.3g} {names[i]}: {e.texts[i]}")
                     print(f"    {_shortened(line, _WIDTH - 4)}")
-        if e.evidence and e.output[0, output] < e.baseline_output[0, output]:
-            print("  The sources lower its probability, so the sets below are about that fall.")
+        if (e.evidence or e.backups) and (note := sets_note(e, output)):
+            print(f"  {note}")
         for line in finding_lines(replace(e, feature_names=names), (0, output)):
             print(f"  {printable(line)}")
     print(f"Support needs a gain of {e.min_gain:g}. {NOT_TRUTH}")
