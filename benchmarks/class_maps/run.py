@@ -39,7 +39,7 @@ class Benchmark:
 
     @cached_property
     def paths(self) -> list[Path]:
-        return spread(list_photographs(self.data)[1::2])
+        return spread(sorted((self.data / "more_images").glob("*.JPEG")))
 
     @cached_property
     def methods(self) -> dict[str, Callable[[Image.Image, int], Tensor]]:
@@ -186,7 +186,7 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, default="resnet18")
     parser.add_argument("--parts", choices=PARTS, nargs="+", default=list(PARTS)[:-1])
     parser.add_argument("--methods", nargs="+", help="of the areas and the mosaics; by default all")
-    parser.add_argument("--cases", type=int, choices=range(1, 17), default=16, metavar="1..16")
+    parser.add_argument("--cases", type=int, default=48)
     args = parser.parse_args()
     torch.set_num_threads(1)
     bench = Benchmark(Classifier(args.model), args.data, args.methods, args.cases)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torchvision import transforms
 
 from benchmarks.shared.photographs import MEAN, STD, load_resnet
-from captum_api import fast_copy
+from captum_api.acceleration import fast_copy, has_fast_bfloat16
 from captum_api.vision._preprocessing import named_baseline
 
 MODELS = ("resnet18", "resnet50", "vit")
@@ -34,9 +34,9 @@ class Classifier:
 
     @cached_property
     def judge(self) -> nn.Module:
-        """The model that traces the curves."""
-        is_vit = self.name == "vit"
-        return self.model if is_vit else fast_copy(self.model, torch.randn(1, 3, SIZE, SIZE))
+        """The model that traces the curves, in bfloat16 where the processor has it."""
+        dtype = torch.bfloat16 if has_fast_bfloat16(torch.device("cpu")) else None
+        return fast_copy(self.model, torch.randn(1, 3, SIZE, SIZE), dtype=dtype)
 
     @property
     def blocks(self) -> nn.ModuleList:
@@ -51,8 +51,7 @@ class Classifier:
 
     @torch.no_grad()
     def probabilities(self, images: Tensor) -> Tensor:
-        outputs = [self.judge(batch) for batch in images.split(3)]
-        return torch.cat([getattr(output, "logits", output) for output in outputs]).softmax(1)
+        return getattr(output := self.judge(images), "logits", output).softmax(1)
 
 
 def spread(paths: list[Path]) -> list[Path]:
