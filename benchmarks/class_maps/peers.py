@@ -79,7 +79,9 @@ class Libra(TorchFunctionMode):
         if func is F.layer_norm:
             centred = args[0] - args[0].mean(-1, keepdim=True)
             divisor = (centred.square().mean(-1, keepdim=True) + kwargs["eps"]).sqrt().detach()
-            self.biased.append((centred / divisor * kwargs["weight"] + kwargs["bias"], kwargs["bias"]))
+            self.biased.append(
+                (centred / divisor * kwargs["weight"] + kwargs["bias"], kwargs["bias"])
+            )
             return self.biased[-1][0]
         result = func(*args, **kwargs)
         if func is F.linear and result.ndim == 3:

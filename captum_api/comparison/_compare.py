@@ -92,7 +92,7 @@ def compare(
     controls = entrants.controls(judge.total())
     labels = [label for label in named if not obstacles[label]] + list(controls)
 
-    measured = {}
+    measured, explanations = {}, {}
     with tqdm(labels, "Comparing", unit="method", disable=not show_progress) as bar:
         for label in bar:
             bar.set_postfix_str(label)
@@ -102,10 +102,11 @@ def compare(
                 raise ValueError(f"{label}: {error}") from error
             measured[label] = judge.measure(run)
             if run.explanation is not None:
+                explanations[label] = run.explanation
                 notes += [f"{label}: {note}" for note in notes_on(run.explanation)]
     if len(entrants.shared) > 1:
         notes.append(f"{', '.join(entrants.shared)} come from one run, whose cost each row shows.")
-    return Comparison(study, measured, notes)
+    return Comparison(study, measured, notes, explanations)
 
 
 def name_methods(methods: Iterable[Any] | Mapping[str, Any]) -> dict[str, str | Method]:

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from .._base import FIRST, check_example
 from .._study import Study
+from ..explanation import Explanation
 from ..metrics import Curve, Ranking
-from ..visualization import plot_curves, plot_maps, plot_score_rows, set_caption
+from ..visualization import heat_map, plot_curves, plot_maps, plot_score_rows, set_caption
 from ._judge import PAPER_SHARE, STEPS, Measured
 
 if TYPE_CHECKING:
@@ -38,8 +39,15 @@ class Comparison:
         notes: Which methods were left out or shared a run, and what this library's rows show.
     """
 
-    def __init__(self, study: Study, measured: dict[str, Measured], notes: list[str]) -> None:
+    def __init__(
+        self,
+        study: Study,
+        measured: dict[str, Measured],
+        notes: list[str],
+        explanations: dict[str, Explanation],
+    ) -> None:
         self._study, self._measured, self.notes = study, measured, notes
+        self._class_maps = {name: one for name, one in explanations.items() if one.rule == "class"}
         self.scores = {name: one.scores for name, one in measured.items()}
         self.curves: dict[str, dict[str, Curve]] = {
             kind: {name: one.curves[kind] for name, one in measured.items()}
@@ -83,6 +91,7 @@ class Comparison:
             rows = {name: scores[example].numpy() for name, scores in self.scores.items()}
             return self._captioned(plot_score_rows(rows, game.features.ids.tolist()))
         maps = {name: self._on_pixels(scores, example) for name, scores in self.scores.items()}
+        maps |= {name: heat_map(one, (example,)).numpy() for name, one in self._class_maps.items()}
         parts = {name: self._parts(name, example) for name in self.scores}
         if image is None:
             x = game.inputs[0][example].float().nan_to_num(0, 0, 0)

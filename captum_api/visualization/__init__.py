@@ -6,7 +6,7 @@ from ._bars import plot_bars, plot_importance
 from ._figures import new_figure, set_alerts, set_caption, set_heading
 from ._findings import NO_VERDICT, finding, relied_on, sets_note, source_sections
 from ._graph import graph_size, plot_graph
-from ._image import on_pixels, plot_image, plot_partners
+from ._image import heat_map, on_pixels, plot_image, plot_partners
 from ._interactions import plot_interactions
 from ._labels import literal, source_names
 from ._methods import plot_curves, plot_maps, plot_score_rows

@@ -1,5 +1,6 @@
 """Maps on the photograph that the model saw."""
 
+import math
 from functools import partial
 from numbers import Integral
 from typing import Any, cast
@@ -30,6 +31,7 @@ def plot_image(
     *,
     example: int = FIRST,
     output: int | None = None,
+    smooth: bool | None = None,
 ) -> Figure:
     """The photograph and its maps, side by side.
 
@@ -45,6 +47,8 @@ def plot_image(
             (H, W, C) array or a (C, H, W) tensor. The default is the explanation's own crop.
         example: Which example of a batch to draw.
         output: Which output, if the explanation has several.
+        smooth: Whether to blur the edges between patches. By default a class map is smooth, and
+            the others show their patches, since each patch was hidden as a whole.
     """
     given: list[Any] = (
         explanation if isinstance(explanation, list) and explanation else [explanation]
@@ -57,16 +61,18 @@ def plot_image(
     if not (is_one_class and all(np.array_equal(picture, other) for other in others)):
         raise ValueError("These explanations are of different photographs or classes; plot each.")
     notes = [note for one in given for note in notes_on(one, index)]
-    return stacked([partial(_draw_maps, given, picture, index)], notes)
+    return stacked([partial(_draw_maps, given, picture, index, smooth)], notes)
 
 
 def draw_image(explanation: Explanation, index: Index, room: Room) -> None:
-    _draw_maps([explanation], _picture(explanation, None, index[0]), index, room)
+    _draw_maps([explanation], _picture(explanation, None, index[0]), index, None, room)
 
 
-def _draw_maps(given: list[Explanation], picture: np.ndarray, index: Index, room: Room) -> None:
+def _draw_maps(
+    given: list[Explanation], picture: np.ndarray, index: Index, smooth: bool | None, room: Room
+) -> None:
     maps, example = [single for one in given for single in single_maps(one)], index[0]
-    titled = [(_title(one, index), on_pixels(one, one.values[index], example)) for one in maps]
+    titled = [(_title(one, index), heat_map(one, index, smooth)) for one in maps]
     searched = next((one for one in maps if one.evidence), maps[0])
     veiled = evidence_pictures(
         searched, picture, index, partial(on_pixels, searched, example=example)
@@ -200,12 +206,26 @@ def on_pixels(explanation: Explanation, values: Tensor, example: int = 0) -> Ten
     return on_elements(explanation, values, example).mean(0)
 
 
+def heat_map(explanation: Explanation, index: Index = (0,), smooth: bool | None = None) -> Tensor:
+    """The values as they are drawn, (H, W). A smooth map is blurred by half a feature's side."""
+    from scipy.ndimage import gaussian_filter
+
+    pixels = on_pixels(explanation, explanation.values[index], index[0])
+    if not (explanation.rule == "class" if smooth is None else smooth):
+        return pixels
+    covered = on_pixels(explanation, torch.ones(count := len(explanation.feature_ids)), index[0])
+    weights, sigma = covered.numpy(), math.sqrt(covered.sum() / count) / 2
+    # Held pixels have no value, so they neither get colour nor dilute that of their neighbours.
+    total, weight = (gaussian_filter(one, sigma) for one in (pixels.numpy(), weights))
+    return torch.from_numpy(weights * total / np.where(weights > 0, weight, 1))
+
+
 def _draw_map(figure: FigureBase, panel: Axes, values: np.ndarray, picture: np.ndarray) -> None:
     scale = np.abs(values).max()
     panel.imshow(picture.mean(2), cmap="gray")
     norm = CenteredNorm(halfrange=scale or 1)
-    heat_map = panel.imshow(values, MAP_COLOURS, norm, alpha=MAP_OPACITY, interpolation="nearest")
-    bar = figure.colorbar(heat_map, cax=panel.inset_axes((0, -0.09, 1, 0.05)), location="bottom")
+    shown = panel.imshow(values, MAP_COLOURS, norm, alpha=MAP_OPACITY, interpolation="nearest")
+    bar = figure.colorbar(shown, cax=panel.inset_axes((0, -0.09, 1, 0.05)), location="bottom")
     if scale:
         bar.ax.set_xlim(min(values.min(), 0), max(values.max(), 0))
     bar.ax.locator_params(axis="x", nbins=5)
