@@ -61,7 +61,7 @@ def finer_cam(model: nn.Module, layers: list, image: Tensor, target: int) -> Ten
 
 
 class Libra(TorchFunctionMode):
-    """LibraGrad's rule: no gradient through attention weights, norms' divisors and GELU's gate.
+    """LibraGrad's rule: no gradient through attention weights, norms' divisors or GELU's gate.
 
     `biased` gets the output of each linear layer and norm, with its bias.
     """

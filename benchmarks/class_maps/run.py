@@ -23,7 +23,6 @@ from scipy.stats import spearmanr
 from torch import Tensor, nn
 
 from benchmarks.class_maps.scoring import GRID, MODELS, SIZE, Classifier, area_gaps, crop, spread
-from benchmarks.shared.photographs import list_photographs
 from benchmarks.shared.saved_results import remember, show, timed
 from captum_api import diagnostics, vision
 
