@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 FORWARD_ESTIMATORS = ("exact", "difference", "flips", "surrogate", "posterior")
-_SLOPES = {
+SLOPES = {
     "gradient": "is the paper's quick, biased estimate from slopes",
     "steady_gradient": "comes closer to the paper's map in the same time",
 }
@@ -112,7 +112,7 @@ def add_direction(parser: Any) -> None:
 
 
 def add_estimator(parser: Any, names: Sequence[str] = (*FORWARD_ESTIMATORS, "gradient")) -> None:
-    slopes = "".join(f"; {name} {_SLOPES[name]}" for name in names if name in _SLOPES)
+    slopes = "".join(f"; {name} {SLOPES[name]}" for name in names if name in SLOPES)
     parser.add_argument(
         "--estimator",
         action=_Choice,

@@ -38,8 +38,9 @@ def explain_image(
     """Explain one logit of an image classifier by the patches of a photograph.
 
     API takes about 1,700 forward passes, and more for a fine grid, unless ``n_samples`` or
-    ``tolerance`` is given. ``estimator="gradient"`` takes the paper's coarse walks. Those give no
-    Shapley values, so ``shapley`` then comes from a few walks of its own.
+    ``tolerance`` is given. ``estimator="gradient"`` takes the paper's walks in coarse steps, and
+    ``"steady_gradient"`` estimates what those steps hide. Coarse walks give no Shapley values, so
+    ``shapley`` then comes from a few walks of its own.
 
     Args:
         model: A classifier in evaluation mode, which returns logits or an output with

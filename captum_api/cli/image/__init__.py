@@ -108,7 +108,7 @@ def _add_report(group: Any) -> None:
 
 
 def _add_effort(parser: argparse.ArgumentParser) -> None:
-    _arguments.add_estimator(parser)
+    _arguments.add_estimator(parser, (*_arguments.FORWARD_ESTIMATORS, *_arguments.SLOPES))
     _arguments.add_sampling(parser)
     parser.add_argument(
         "--stride",

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ..._task import find_class, name_classes
 from ...acceleration import fast_copy, has_fast_bfloat16
+from ...estimators import SLOPE_ESTIMATORS
 from ...vision import prepare_image
 from ...visualization import plot_backups, plot_image
 from .._folder import RECORD, Folder, read_summary
@@ -66,7 +67,7 @@ class Explainer:
         if self.precision == "auto":
             self.precision = "bfloat16" if has_fast_bfloat16(device) else "float32"
         self.gradient_model = None
-        if self.precision == "bfloat16" and api_estimator(args) == "gradient":
+        if self.precision == "bfloat16" and api_estimator(args) in SLOPE_ESTIMATORS:
             self.gradient_model = fast_copy(self.model, example, dtype=torch.bfloat16)
 
     def _try(self, model: nn.Module) -> tuple[Tensor, int]:

@@ -95,7 +95,12 @@ def test_the_library_chooses_the_estimator_and_no_other_map_is_paid_for(flags, o
 
 @pytest.mark.parametrize(
     ("flags", "estimator"),
-    [("", "flips"), ("--estimator gradient", "gradient"), ("--stride 1", "gradient")],
+    [
+        ("", "flips"),
+        ("--estimator gradient", "gradient"),
+        ("--stride 1", "gradient"),
+        ("--estimator steady_gradient", "steady_gradient"),
+    ],
 )
 def test_slopes_are_taken_only_when_asked_for(flags, estimator):
     assert run(f"--grid 8 --maps api --precision float32 {flags}") == 0

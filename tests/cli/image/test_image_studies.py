@@ -27,7 +27,11 @@ def run(weights, out, options):
 
 @pytest.mark.parametrize(
     "options",
-    ["--grid 2", "--grid 4 --n-samples 2 --stride 5 --shapley-samples 1 --target 0 --against 1"],
+    [
+        "--grid 2",
+        "--grid 4 --n-samples 2 --stride 5 --shapley-samples 1 --target 0 --against 1",
+        "--grid 4 --n-samples 2 --stride 2 --shapley-samples 1 --estimator steady_gradient",
+    ],
 )
 def test_compare_studies_the_maps_that_the_command_drew(
     weights, tmp_path, capsys, monkeypatch, options
