@@ -66,13 +66,6 @@ def api_titles(records: Sequence[dict[str, Any]]) -> list[str]:
     return list(map(title, records))
 
 
-def class_titles(records: Sequence[dict[str, Any]]) -> list[str]:
-    """As `api_titles`, for the class maps. One that names no method was made along a path."""
-    methods = [r["maps"].get("class") and r["maps"]["class"].get("method", "path") for r in records]
-    is_mixed = len(set(filter(None, methods))) > 1
-    return [f"Class map ({method})" if is_mixed else "Class map" for method in methods]
-
-
 def _is_marked(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         start = file.read(8)

@@ -57,7 +57,7 @@ _BACKS_UP = "A source backs up others if it takes over when they are gone. It ve
 _NUMBERS = {
     "API": "the source's effect, with full credit even if another source repeats it",
     "Shapley": "its fair share of the whole change, which copies split between them",
-    "Solo": "its effect as the only source",
+    "Solo": "the effect of a source when it is the only one",
 }
 
 

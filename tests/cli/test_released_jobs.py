@@ -17,7 +17,7 @@ from PIL import Image
 from captum_api import Explanation
 from captum_api.cli import main
 from captum_api.cli._folder import read_record
-from captum_api.cli._migration import api_titles, class_titles
+from captum_api.cli._migration import api_titles
 from captum_api.cli.image._rows import Row, ranking_map
 
 IMAGE = "image photographs --model image_model --precision float32"
@@ -158,14 +158,6 @@ def test_old_maps_that_show_the_other_side_are_told_apart():
     up, down = (fell | {"rule": "api", "direction": side} for side in (1, -1))
     assert api_titles([rose, fell, up]) == ["API"] * 3
     assert api_titles([rose, fell, down]) == ["API", "API (up)", "API"]
-
-
-def test_class_maps_of_two_methods_are_told_apart():
-    old, new = ({"maps": {"class": {"noise": None} | more}} for more in ({}, {"method": "other"}))
-    assert (
-        class_titles([new, new, {"maps": {}}])[:2] == class_titles([old, old]) == ["Class map"] * 2
-    )
-    assert class_titles([old, new]) == ["Class map (path)", "Class map (other)"]
 
 
 def test_the_summary_of_texts_leaves_out_values_from_slopes(capsys):

@@ -47,12 +47,8 @@ def write_result(explanation: Explanation, folder: Folder, warnings: list[str]) 
         {"name": name, "text": text, "screened_out": i in hidden}
         for i, (name, text) in enumerate(zip(source_names(e), e.texts, strict=True))
     ]
-    record = {
-        "support": e.support,
-        "gain": [span["gain"] for span in spans],
-        "min_gain": e.min_gain,
-    }
-    record |= {"model": e.model_name}
+    record = {"support": e.support, "gain": e.gain[0].tolist(), "min_gain": e.min_gain}
+    record["model"] = e.model_name
     kept = ("question", "answer", "decoding", "scale", *RUN_FIELDS)
     record |= {name: getattr(e, name) for name in kept}
     record |= {"warnings": warnings, "sources": sources, "spans": spans}

@@ -19,7 +19,7 @@ from ._rows import Row, ranking_map, summary
 from ._trust import ANSWERS, QUESTIONS, trust_html
 
 MEANINGS = {
-    "class": "The <b>class map</b> shows why this class, and not another.",
+    "class": "The <b>class map</b> is meant to show why this class, and not another.",
     "api": "<b>API</b> (Aggregated Positive Interactions) gives a patch full credit, even where "
     "others repeat its evidence.",
     "shapley": "<b>Shapley</b> splits the credit between such patches.",

@@ -1,6 +1,7 @@
 """The end of a job: a row for each photograph, in the order in which to look at them."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,16 @@ import torch
 from torch import Tensor
 
 from ...estimators import SLOPE_ESTIMATORS
+from ...explanation import Explanation
 from ...vision import preprocess_image
 from ...visualization import run_note
 from .._folder import Folder, read_summary
 from .._inputs import public_name
-from .._migration import api_titles, class_titles
+from .._migration import api_titles
 from .._output import side_of
 from .._terminal import printable
 from ._explainer import Explainer
-from ._maps import TITLES, Maps
+from ._maps import CLASS_FILE, TITLES, Maps
 from ._masks import read_mask, share_outside, upright_size
 from ._page import page
 from ._photographs import ARRAY
@@ -40,7 +42,7 @@ class Reporter:
 
     def write(self, out: Folder, folders: dict[str, Path], failures: dict[str, str]) -> None:
         records = [read_summary(folder) for folder in folders.values()]
-        methods = zip(api_titles(records), class_titles(records), strict=True)
+        methods = zip(api_titles(records), _class_titles(folders.values(), records), strict=True)
         titles = (TITLES | {"api": api, "class": by_class} for api, by_class in methods)
         rows = list(map(self._row, folders, folders.values(), records, titles))
         ranked = ranking_map(rows)
@@ -88,3 +90,13 @@ class Reporter:
             return torch.from_numpy(np.array(mask)[..., 0] > 127)
         _, seen, _ = preprocess_image(mask, self.explainer.preprocess)
         return seen[..., 0] > 127
+
+
+def _class_titles(folders: Iterable[Path], records: list[dict[str, Any]]) -> list[str]:
+    """A resumed job may hold class maps of two methods. Then each title names its own."""
+    methods = [
+        Explanation.load(folder / CLASS_FILE).estimator if "class" in record["maps"] else None
+        for folder, record in zip(folders, records, strict=True)
+    ]
+    is_mixed = len(set(methods) - {None}) > 1
+    return [TITLES["class"] + f" ({method})" * is_mixed for method in methods]

@@ -10,7 +10,7 @@ from skimage.segmentation import find_boundaries
 from torch import Tensor
 
 from ...explanation import Explanation
-from ...visualization import MAP_COLOURS, on_pixels
+from ...visualization import MAP_COLOURS, heat_map
 
 SIDE, QUALITY = 224, 50
 
@@ -34,9 +34,9 @@ def layers_of(crop: Tensor, maps: dict[str, Explanation], inside: Tensor | None)
         return np.asarray(picture.resize(photograph.size, Image.Resampling.NEAREST))
 
     def coloured(one: Explanation) -> str:
-        values = resized(on_pixels(one, one.values[0]))
+        values = resized(heat_map(one))
         colours = MAP_COLOURS(0.5 + values / (2 * np.abs(values).max() or 1), bytes=True)
-        return _address(Image.fromarray(colours), lossless=True)
+        return _address(Image.fromarray(colours), lossless=one.rule != "class")  # That is smooth.
 
     outline = None
     if inside is not None:

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -107,6 +108,23 @@ def test_maps_are_ranked_by_their_share_outside_the_cropped_mask(capsys):
         assert shares == pytest.approx([3 / 4, 1 / 2, 0], abs=0.03)  # The class map is smoothed.
     assert rows[0]["area_outside_mask"] == pytest.approx(5 / 9) and not unmasked["outside_mask"]
     assert f"Class map{rows[0]['outside_mask']['class']:.0%} outside" in Page().text
+
+
+def test_class_maps_of_two_methods_are_neither_ranked_nor_averaged_together(capsys):
+    cells = {"a": [(0, 0), (2, 2)], "b": [(2, 2)], "c": [(0, 0)]}
+    for name in cells:
+        draw(f"in/{name}.png", "red", *cells[name])
+        draw(f"masks/{name}.png", "white", (0, 0))
+    assert run("--masks masks", "class") == 0
+    assert list(report()) == ["b.png", "a.png", "c.png"]
+    path = Path("out", report()["a.png"]["folder"], "class_map.safetensors")
+    old = Explanation.load(path)
+    replace(old, run=replace(old.run, estimator="Earlier")).save(path)
+    assert run("--masks masks", "class") == 0
+    assert list(report()) == ["a.png", "b.png", "c.png"]
+    share = report()["a.png"]["outside_mask"]["class"]
+    assert f"Class map (Earlier): {share:.0%} outside" in capsys.readouterr().out
+    assert "rank apart" in Page().text
 
 
 def test_a_map_of_what_pushes_the_output_down_is_ranked_by_that_credit():
