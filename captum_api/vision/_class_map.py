@@ -19,6 +19,7 @@ from ..game import LayerPaths, Model, ModelGame, Trace
 from ._layers import Layer, Layers, choose_layers
 from ._prepared import prepare_image
 from ._preprocessing import blurred
+from ._score import Score
 
 # These were chosen by measurement: see docs/results/class-maps.md.
 SAMPLES = 8
@@ -33,6 +34,7 @@ def class_map(
     class_names: ClassNames | None = None,
     target: int | str | None = None,
     against: int | str | None = None,
+    score: Score | None = None,
     grid: int | tuple[int, int] = 14,
     layers: Layers | None = None,
     superpixels: int | None = None,
@@ -79,6 +81,7 @@ def class_map(
         class_names=class_names,
         target=target,
         against=against,
+        score=score,
         grid=grid,
         superpixels=superpixels,
         feature_mask=feature_mask,

@@ -12,6 +12,7 @@ from ..estimators import Preferences, Ranks, Settings, estimate
 from ..explanation import Explanation
 from ..game import ModelGame
 from ._prepared import PreparedImage, prepare_image
+from ._score import Score, Scored
 
 # The forward passes for an API map, and for one with pairs.
 EVALUATIONS, EVALUATIONS_FOR_PAIRS = 1700, 4096
@@ -26,6 +27,7 @@ def explain_image(
     class_names: ClassNames | None = None,
     target: int | str | None = None,
     against: int | str | None = None,
+    score: Score | None = None,
     grid: int | tuple[int, int] = 14,
     rule: str = "api",
     superpixels: int | None = None,
@@ -53,6 +55,8 @@ def explain_image(
             Face model's own.
         target: The class to explain, as an index or a label. The default is the predicted one.
         against: Another class; logit(target) − logit(against) is then explained.
+        score: For a model that is no classifier, in place of ``target`` and ``against``: a function
+            from whatever it returns to one number for each image. ``class_names`` may name it.
         grid: The rows and columns of patches, or one number for both.
         rule: ``"api"`` or ``"shapley"``.
         superpixels: About how many superpixels to use in place of the grid.
@@ -83,6 +87,7 @@ def explain_image(
             class_names=class_names,
             target=target,
             against=against,
+            score=score,
             grid=grid,
             superpixels=superpixels,
             feature_mask=options.get("feature_mask"),
@@ -94,7 +99,8 @@ def explain_image(
         forward: nn.Module = prepared.forward
         # Single steps give Shapley values as forward differences, which need full precision.
         if gradient_model is not None and (settings.stride or settings.preferences.stride) > 1:
-            forward = _MixedPrecision(prepared, gradient_model)
+            half = gradient_model if score is None else Scored(gradient_model, score)
+            forward = _MixedPrecision(prepared, half)
         for_game = {name: options.get(name) for name in _FOR_THE_GAME}
         game = ModelGame(forward, **prepared.arguments, **for_game)
     explanation = estimate(game, settings, options.get("feature_names", prepared.feature_names))

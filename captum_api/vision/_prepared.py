@@ -15,6 +15,7 @@ from ..game import Model, unwrap
 from ..masks import patch_mask, superpixel_mask
 from ..metrics import output_kind
 from ._preprocessing import forms_of, named_baseline, preprocess_image
+from ._score import Score, Scored
 
 # The best map in a given time has about 20 steps a walk: see docs/results/speed.md.
 STEPS_PER_WALK = 20
@@ -53,6 +54,7 @@ def prepare_image(
     class_names: ClassNames | None = None,
     target: int | str | None = None,
     against: int | str | None = None,
+    score: Score | None = None,
     grid: int | tuple[int, int] = 14,
     superpixels: int | None = None,
     feature_mask: Any = None,
@@ -69,6 +71,11 @@ def prepare_image(
             f"got {type(preprocess).__name__}."
         )
     check_choice("outputs", outputs, OUTPUTS)
+    if score is not None:
+        if target is not None or against is not None or outputs not in ("auto", "scores"):
+            raise ValueError("score says what is explained; drop target, against and outputs.")
+        model, outputs = Scored(model, score), "scores"
+        class_names = ["score"] if class_names is None else class_names
     call = Model(model, additional_forward_args)  # It refuses a model that training would change.
     inputs, crop, black, own = _first_form_that_runs(image, preprocess, model, call)
     mask, feature_names = _features(inputs, crop, grid, superpixels, feature_mask)
@@ -144,7 +151,7 @@ def _one_row(output: Any) -> Tensor:
     if not isinstance(output, Tensor) or output.squeeze().ndim > 1:
         got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise ValueError(
-            f"model must return the shape (batch, classes); got {got}. Wrap it in a "
-            "torch.nn.Module that does. For a segmentation, return the mean over a region."
+            f"model must return the shape (batch, classes); got {got}. Pass score=, a function "
+            "from that output to one number for each image, such as the mean over a region."
         )
     return output.flatten()

@@ -168,7 +168,7 @@ def test_a_segmentation_is_explained_once_it_is_wrapped():
             return scores[:, :, :4, :4].mean((2, 3))
 
     model = nn.Conv2d(3, 2, 1)
-    with pytest.raises(ValueError, match=r"torch\.nn\.Module.*mean over a region"):
+    with pytest.raises(ValueError, match=r"Pass score=.*mean over a region"):
         class_map(model, IMAGE, lambda x: x)
     found = class_map(nn.Sequential(model, Region()), IMAGE, lambda x: x, grid=2)
     assert found.values.abs().argmax() == 0
