@@ -48,4 +48,4 @@ def _message(given: object, place: str) -> dict[str, Any]:
         )
     if isinstance(content, str) and content.strip():
         check_text(content, f"{place},")
-    return message
+    return message | {"role": message["role"].strip().lower()}  # A template would not know "User".

@@ -37,6 +37,7 @@ def in_the_system_message(question, sources):
         ([ASKED], None, DEFAULT),
         ([*HISTORY, ASKED], None, BEFORE + DEFAULT),
         ([ASKED | {"content": [{"type": "text", "text": "why?"}]}], None, DEFAULT),
+        ([HISTORY[0] | {"role": "System "}, HISTORY[1], ASKED], None, BEFORE + DEFAULT),
         ([ASKED], joined, "user|{}why?\n"),
         ([*HISTORY, ASKED], joined, BEFORE + "user|{}why?\n"),
         ("why?", in_the_system_message, "system|{}\nuser|why?\n"),

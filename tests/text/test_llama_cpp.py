@@ -99,9 +99,10 @@ def test_the_command_scores_an_answer_beyond_ascii(client, local, tmp_path, monk
 def test_what_the_server_would_get_wrong_is_refused(client, local):
     with pytest.raises(ValueError, match=f"would answer with another.*{NAME}"):
         explain_answer(ServedModel(client, "llama-70b"), local[1], QUESTION, SOURCES)
+    other = AutoTokenizer.from_pretrained("openai-community/gpt2", bos_token="<|im_start|>")
+    options = {"answer": "1958", "prompt": lambda *given: plain(*given, "<|im_start|>")}
     with pytest.raises(ValueError, match="--tokenizer"):
-        other = AutoTokenizer.from_pretrained("openai-community/gpt2")
-        explain_answer(ServedModel(client, NAME), other, QUESTION, SOURCES, answer="1958")
+        explain_answer(ServedModel(client, NAME), other, QUESTION, SOURCES, **options)
     with pytest.raises(ConnectionError, match="context length"):
         explain_answer(ServedModel(client, NAME), local[1], QUESTION, ["long " * 300])
 

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ...text import name_sources, unit_spans
 from .._folder import without_results
@@ -98,7 +98,7 @@ def parse_question(line: str, unit: str, default_sources: Sources | None) -> Que
     question, answer, sources = fields
     if isinstance(sources, str):
         sources = [sources[start:end] for start, end in unit_spans(sources, unit)]
-    sources = default_sources if sources is None else sources
+    sources = cast(Sources, default_sources if sources is None else sources)
     _require(asked, question, isinstance(question, str | list))
     _require("answer", answer, isinstance(answer, str | None))
     _require("sources", sources, isinstance(sources, list | dict))

@@ -46,12 +46,12 @@ def result(line):
 
 
 def test_a_job_gives_the_functions_result(server):
-    assert job(server.url, "--rule", "shapley", "--min-gain", "0", "--max-concurrency", "2") == 0
-    options = {"answer": "ok", "spans": "sentences", "rule": "shapley", "min_gain": 0}
+    assert job(server.url, "--rule", "solo", "--min-gain", "0", "--max-concurrency", "2") == 0
+    options = {"answer": "ok", "spans": "sentences", "rule": "solo", "min_gain": 0}
     expected = explain_answer(server.model, server.tokenizer, CHAT, ["good", "bad"], **options)
     found = result("line 1")
     assert_close(found.values, expected.values, atol=1e-4, rtol=0)
-    assert (found.rule, found.min_gain, found.support) == ("shapley", 0, expected.support)
+    assert (found.rule, found.min_gain, found.support) == ("solo", 0, expected.support)
     assert (found.feature_names[0], found.model_name) == ("Guide", NAME)
     assert result("line 2").texts == ["flaky"]
 
