@@ -49,7 +49,7 @@ class ServedModel:
         if not isinstance(client, getattr(sys.modules.get("openai"), "OpenAI", ())):
             raise TypeError(
                 f"client is a {type(client).__name__}. Pass openai.OpenAI(base_url=..., "
-                "api_key=...), from `pip install 'captum-api[openai]'`."
+                "api_key=...), from `pip install openai`."
             )
         if not (isinstance(name, str) and name.strip()):
             raise ValueError(f"name is {name!r}. Pass the model's name on the server.")

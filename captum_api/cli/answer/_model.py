@@ -47,7 +47,7 @@ def _client(address: str) -> Any:
     try:
         import openai
     except ImportError:
-        raise ValueError("--server needs a package: pip install 'captum-api[openai]'.") from None
+        raise ValueError("--server needs a package: pip install openai.") from None
     key = os.environ.get(KEY, "").strip() or "no-key"  # The client insists on one.
     if not (key.isascii() and key.isprintable()):
         raise ValueError(f"{KEY} holds a character that no key has. Copy the key again.")
