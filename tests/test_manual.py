@@ -115,6 +115,13 @@ def test_servers_page(monkeypatch):
     assert names["explanation"].values.shape == (1, 2) and names["explanation"].support
 
 
+@pytest.mark.network
+def test_heads_page():
+    why = run_page("docs/heads.md")["why"]
+    assert why.output > why.baseline_output + 1 and len(why.screened_out) == 72 - 16
+    assert Path("heads.png").stat().st_size > 10_000
+
+
 def test_causal_page():
     explanation = run_page("docs/causal.md")["explanation"]
     assert explanation.values[0].tolist() == pytest.approx([3, 9], rel=0.1)

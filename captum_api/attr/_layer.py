@@ -32,7 +32,7 @@ class _LayerInteractionAttribution(LayerAttribution):
             device_ids: Captum's argument, which has no use here. Of a `DataParallel` over several
                 devices, pass the `module` inside it.
         """
-        super().__init__(forward_func, layer, device_ids)  # type: ignore[arg-type]
+        super().__init__(forward_func, layer, device_ids)
 
     @log_usage()
     def attribute(

@@ -13,7 +13,7 @@ from ._estimator import Estimate, Estimator, Unfit
 from ._plan import Plan, Step, make_plan
 from ._settings import Settings
 from .runtime import CachedGame, Ranks
-from .search import FollowUp, Screen, add_findings, estimate_screened
+from .search import FollowUp, Screen, add_findings, estimate_by_slopes, estimate_screened
 
 _RANDOM = "The model is random, and these values are those of its mean output."
 
@@ -44,6 +44,8 @@ def estimate(
 
             if plan.screen is None:
                 found = _run(game, cached, settings, plan, seed)
+            elif plan.by_slopes:
+                found = estimate_by_slopes(game, cached, settings, plan.screen, seed, of_the_kept)
             else:
                 budget = settings.max_evaluations - plan.evaluations + plan.checks
                 screen = Screen(cached, plan.places, plan.screen, budget, seed)

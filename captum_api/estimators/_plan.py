@@ -15,7 +15,7 @@ from ._settings import RULES, Settings
 from ._solo import Solo
 from .fitted import PosteriorInteractions, PosteriorShapley, Surrogate
 from .flips import Flips, PooledFlips
-from .search import after_screen, screen_evaluations
+from .search import after_screen, screen_evaluations, slope_screen_evaluations
 from .walks import Difference, Gradient, SteadyGradient, Walks
 
 Kind = type[Estimator]
@@ -56,6 +56,7 @@ class Plan:
         screen: The most features that a screen keeps, or None for no screen. The other steps are
             planned for that many, and again for those that pass.
         places: How many it keeps even if the output needs fewer.
+        by_slopes: Whether slopes choose them, and the others play on as one.
         checks: The evaluations that the screen or the searches are sure to get.
         values: What gives the values.
         fallback: What runs in its place, within the same budget, if a fit's pilot fails.
@@ -65,6 +66,7 @@ class Plan:
 
     screen: int | None = None
     places: int = 0
+    by_slopes: bool = False
     checks: int = 0
     values: Step
     fallback: Step | None = None
@@ -124,6 +126,10 @@ def _plan(game: Game, settings: Settings, is_probed: bool) -> Plan:
         # A table holds all that a search may ask.
         return plan if plan.is_exact or not settings.checks else leaving(settings.checks * n, game)
 
+    if settings.preferences.slopes:
+        few = Subgame(game, torch.arange(places), rest_plays=True)
+        return replace(leaving(slope_screen_evaluations(n), few), screen=places, by_slopes=True)
+
     def keeping(most: int) -> Plan:
         plan = leaving(screen_evaluations(n, most), Subgame(game, torch.arange(most)))
         return replace(plan, screen=most, places=places)
@@ -136,7 +142,10 @@ def _plan(game: Game, settings: Settings, is_probed: bool) -> Plan:
 
 def _screen(n: int, settings: Settings) -> int | None:
     keep = settings.screen
-    if keep is None and settings.preferences.screen and settings.estimator != Exact.name:
+    needs_all = settings.estimator == Exact.name or (
+        settings.asks_for_slopes and settings.preferences.slopes
+    )
+    if keep is None and settings.preferences.screen and not needs_all:
         most, keep = settings.preferences.screen
         return keep if n > most else None
     return keep if keep is not None and keep < n else None

@@ -65,6 +65,8 @@ class Preferences:
         screen: Of more features than the first number, a screen keeps the second, or as many
             as the output needs.
         checks: The evaluations for each feature that the task's own search cannot do without.
+        slopes: Whether slopes are cheap, and so lead the screen and the search for backups.
+        search: The most evaluations of that search, for each output. None takes 40 a feature.
     """
 
     fit: Fit | None = None
@@ -80,6 +82,8 @@ class Preferences:
     errors: bool = True
     screen: tuple[int, int] | None = None
     checks: int = 0
+    slopes: bool = False
+    search: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

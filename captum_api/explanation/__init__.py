@@ -7,7 +7,7 @@ from ._examples import concatenate
 from ._layout import Layout
 from ._record import Explanation
 from ._renumbering import among_all, renumbered
-from ._run import Run
+from ._run import Run, students_t
 from ._values import entry_at
 from ._views import (
     backup_lines,

@@ -58,7 +58,8 @@ class Explanation(Values):
         output: The explained output with every feature present, of shape (B,) or (B, T).
         baseline_output: The same with every feature absent.
         unexplained: For do-Shapley, the observed outcome minus `output`. After a screen, `output`
-            minus its value without the features that were screened out.
+            minus its value without the features that were screened out; for heads, what those are
+            worth together.
         direction: Shaped like `output`: +1 where API is `solo + positive`, and −1 where it is
             `solo + negative`. A class map has none.
         evidence: With `evidence=`, a record for each example, or a list of T of them, with the

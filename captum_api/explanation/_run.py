@@ -16,8 +16,8 @@ class Run:
         n_samples: Its walks, or its samples under `flips`; 0 under `exact`.
         n_evaluations: The coalitions evaluated for each example, without the first checks.
         freedom: The degrees of freedom of `std_error`; 0 if it rests on too little.
-        screened_out: After a screen, the positions of the features that took no part in the
-            walks. Their API value is their `solo`, and their other parts are 0.
+        screened_out: After a screen, the positions of the features that took no part of their
+            own in the walks. Their API value is their `solo`, and their other parts are 0.
         screen_loss: The largest change that those were seen to cause, one or all together, as a
             share of the output's.
         note: What else a reader must know of it, such as why a fit gave way to walks.

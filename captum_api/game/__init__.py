@@ -3,7 +3,9 @@
 from ._answer_game import AnswerGame
 from ._answer_scorer import AnswerScorer, Scorer, probe_language_model
 from ._arguments import LARGEST, ONE_EXAMPLE
+from ._evaluation import forward_mode
 from ._game import Game, OnBatch
+from ._gate_game import GateGame, Parts
 from ._layer_game import LayerGame
 from ._llm_attribution import without_faulty_cache
 from ._model import Model, unwrap
@@ -14,5 +16,6 @@ from ._precision import Precision
 from ._prefix_tree import shared_length
 from ._sites import Site
 from ._subgame import Subgame
+from ._switches import eagerly
 from ._text_game import ScoreGame, TextGame
 from ._trace import Hidden, Trace

@@ -126,7 +126,7 @@ class LayerGame(ModelGame):
             return True
         full = output(lambda _, x: x)
         wilds = (partial(wild, scale) for scale in (1, -1, 100, -100))
-        changes = [lambda i, _: evaluator.references[i][0], *wilds]
+        changes: list[Any] = [lambda i, _: evaluator.references[i][0], *wilds]
         try:
             return any(not torch.equal(output(change), full) for change in changes)
         except (ValueError, RuntimeError, AssertionError):  # To object, it had to read them.

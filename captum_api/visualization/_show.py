@@ -13,6 +13,7 @@ from ._answer import answer_html
 from ._backups import draw_backups
 from ._bars import draw_chart
 from ._figures import Room, stacked
+from ._heads import draw_heads
 from ._image import draw_image
 from ._page import html_page, html_text
 from ._sources import draw_sources
@@ -26,6 +27,7 @@ _PICTURES: dict[str, Callable[[Explanation, Index, Room], object]] = {
     "photograph": draw_image,
     "text": draw_text,
     "answer": draw_sources,
+    "heads": draw_heads,
 }
 _PAGES: dict[str, Callable[[Explanation], Any]] = {"text": text_html, "answer": answer_html}
 

@@ -6,3 +6,4 @@ from ._inquiry import Inquiry
 from ._screen import Screen
 from ._screen import usual_evaluations as screen_evaluations
 from ._screened import after_screen, estimate_screened
+from ._slope_screen import estimate_by_slopes, slope_screen_evaluations

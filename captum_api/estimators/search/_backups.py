@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...explanation import Backup
+from .._settings import Settings
 from ._cover_search import CoverSearch
 from ._covers import from_table
 from ._inquiry import Inquiry
@@ -15,14 +16,17 @@ from ._inquiry import Inquiry
 _MOST = 40
 
 
-def find_backups(inquiry: Inquiry, share: float) -> list[list[Backup]]:
+def find_backups(inquiry: Inquiry, settings: Settings) -> list[list[Backup]]:
     """The backups of each game."""
-    units = inquiry.change[:, None]
-    found = find_covers(inquiry, units, torch.full_like(units, share), _MOST * inquiry.n)
+    units, wishes = inquiry.change[:, None], settings.preferences
+    shares, most = torch.full_like(units, settings.backups or 0), wishes.search or _MOST * inquiry.n
+    found = find_covers(inquiry, units, shares, most, by_slopes=wishes.slopes)
     return list(map(one_for_each_feature, found))
 
 
-def find_covers(inquiry: Inquiry, units: Tensor, shares: Tensor, most: int) -> list[list[Backup]]:
+def find_covers(
+    inquiry: Inquiry, units: Tensor, shares: Tensor, most: float, *, by_slopes: bool = False
+) -> list[list[Backup]]:
     """All that is checked in each game, in which a feature may have several covers.
 
     Each of a game's `units`, (G, k), stands for v(all) − v(∅) in the definition, and has a share.
@@ -44,6 +48,13 @@ def find_covers(inquiry: Inquiry, units: Tensor, shares: Tensor, most: int) -> l
             )
             for game, unit, share in zip(games, units.tolist(), shares.tolist(), strict=True)
         ]
+        if by_slopes and (hiding := inquiry.hiding()) is not None:
+            leads = (
+                (game, lead)
+                for game, unit, search in zip(games, units.tolist(), searches, strict=True)
+                for lead in search.leads((hiding[..., game] / unit).numpy(), most)
+            )
+            most -= inquiry.run(leads, most)
         inquiry.run(zip(games, (search.run() for search in searches), strict=True), most)
         found = [search.found for search in searches]
     backups: list[list[Backup]] = [[] for _ in inquiry.change]

@@ -8,12 +8,16 @@ and weaker backups may stand behind them all.
 """
 
 from collections import deque
+from itertools import combinations, islice
 
 import numpy as np
 
-from ._covers import NEARLY, Cover, hides, matters, takes_over
+from ._covers import NEARLY, TENTH, Cover, hides, matters, takes_over
 from ._inquiry import Asks, bits, members_of
 from ._minimal_sets import shrink, within_a_prefix
+
+# A lead draws its covers from so many hiders, and takes about so many evaluations.
+_HIDERS, _LEAD_COST = 5, 8
 
 
 class CoverSearch:
@@ -47,7 +51,41 @@ class CoverSearch:
         self._unturned: deque[Cover] = deque()
         self.found: list[Cover] = []
 
+    def leads(self, rises: np.ndarray, most: float) -> list[Asks[None]]:
+        """Searches to run side by side before `run`, for the backups that slopes foretell.
+
+        `rises[i, j]` is how much the slope of i rises without j, as a share of the unit.
+        """
+        self._overlaps = rises
+        foretold = {i: own for i in range(len(rises)) if (own := self._foretell(i, rises))}
+        likeliest = sorted(foretold, key=lambda i: -max(foretold[i])[0])[: int(most) // _LEAD_COST]
+        return [self._follow(i, [cover for _, cover in foretold[i]]) for i in likeliest]
+
+    def _foretell(self, i: int, rises: np.ndarray) -> list[tuple[float, int]]:
+        """The cover of each size with the largest loss, if only pairs interacted.
+
+        A feature that works against the output is left out, since it would only cancel a cost.
+        """
+        helping = (j for j in np.argsort(-rises[i]).tolist() if self._alone[j] >= -TENTH)
+        hiders = [j for j in islice(helping, _HIDERS) if rises[i, j] > 0]
+        best: dict[int, tuple[float, int]] = {}
+        for members in (c for size in (1, 2, 3) for c in combinations(hiders, size)):
+            loss = self._alone[i] + rises[i, members].sum()
+            cost = sum(self._alone[j] for j in members) + rises[np.ix_(members, members)].sum() / 2
+            if matters(loss, self._alone[i], self._share) and takes_over(loss, cost):
+                best[len(members)] = max((loss, bits(members)), best.get(len(members), (0, 0)))
+        return list(best.values())
+
+    def _follow(self, i: int, covers: list[int]) -> Asks[None]:
+        for removed in covers:
+            loss, _ = yield from self._loss(1 << i, removed)
+            if matters(loss, self._alone[i], self._share):
+                yield from self._seek_cover(i, removed, is_small=True)
+            if i in self._reach:
+                return
+
     def run(self) -> Asks[None]:
+        yield from self._turn_the_new()
         yield from self._follow_the_starts()
         # What matters by itself, but not beside the others, is hidden by some of them.
         for i in self._suspects:

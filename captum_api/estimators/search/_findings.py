@@ -35,7 +35,7 @@ def add_findings(
         lost = inquiry.leave_one_out.T.reshape(explanation.values.shape)
         fields["leave_one_out"] = lost.to(explanation.values).contiguous()
     if settings.backups:
-        fields["backups"] = _nested(find_backups(inquiry, settings.backups), game.shape)
+        fields["backups"] = _nested(find_backups(inquiry, settings), game.shape)
     explanation = replace(explanation, **fields)
     if follow_up and not game.noisy:
         explanation = follow_up(explanation, inquiry)

@@ -16,6 +16,8 @@ from ..runtime import CachedGame
 T = TypeVar("T")
 # A search yields coalitions, each as the bits of an integer, and is sent its output's v of them.
 Asks = Generator[list[int], list[float], T]
+# So many features get a backward pass without them, which shows whom they hide.
+_LIKELY_COVERS = 24
 
 
 def bits(members: Iterable[int]) -> int:
@@ -45,7 +47,7 @@ class Inquiry:
     """
 
     def __init__(self, game: Game, cached: CachedGame, estimate: Explanation, budget: int) -> None:
-        self._cached, self._estimate, self._budget = cached, estimate, budget
+        self._game, self._cached, self._estimate, self._budget = game, cached, estimate, budget
         self._outputs = cached.n_games // game.shape[0]
         self._seen: list[dict[int, np.ndarray]] = [{} for _ in range(game.shape[0])]
         self.n, self.everything, self.stopped = cached.n, 2**cached.n - 1, False
@@ -75,9 +77,27 @@ class Inquiry:
         own = pairs.flatten(0, -3)[game].abs().cpu()
         return (own + own.T).numpy()
 
-    def run(self, searches: Iterable[tuple[int, Asks[None]]], most: float = math.inf) -> None:
-        """Runs searches, each with the index of its game, for `most` evaluations an output."""
-        end = self._cached.evaluations + most * self._outputs
+    def hiding(self) -> Tensor | None:
+        """How much i's slope rises without j, (n, n, G), for the j with the largest effects."""
+        count = min(self.n, _LIKELY_COVERS, self._budget - self._cached.evaluations - 1)
+        if count < 1 or self._game.slope_obstacle:
+            return None
+        sizes = torch.cat([self.guides, self.leave_one_out[None]]).abs().amax(0)
+        likely = (sizes / sizes.amax(0)).nan_to_num().amax(1).topk(count).indices
+        without = [self.everything, *(self.everything ^ 1 << j for j in likely.tolist())]
+        slopes = self._cached.slopes(_as_rows(without, self._cached))[1].cpu()
+        rises = slopes.new_zeros(self.n, *slopes.shape[1:])
+        rises[likely] = slopes[1:] - slopes[0]
+        rises[likely, likely] = 0
+        return rises.transpose(0, 1)
+
+    def run(self, searches: Iterable[tuple[int, Asks[None]]], most: float = math.inf) -> float:
+        """Runs searches, each with the index of its game, for `most` evaluations an output.
+
+        It gives the evaluations an output that they took.
+        """
+        start = self._cached.evaluations
+        end = start + most * self._outputs
         waiting: list[tuple[int, Asks[None], list[int] | None]]
         waiting = [(game, search, None) for game, search in searches]
         while waiting := [
@@ -92,8 +112,9 @@ class Inquiry:
             left = int(min(end, self._budget)) - self._cached.evaluations
             if (count := min(max(map(len, wanted)), left)) <= 0:
                 self.stopped |= self._budget < end
-                return
+                break
             self._evaluate([[*own, *[0] * count][:count] for own in wanted])
+        return (self._cached.evaluations - start) / self._outputs
 
     def _values(self, coalitions: list[int]) -> Tensor:
         return values_of(self._cached, coalitions) if self.table is None else self.table[coalitions]

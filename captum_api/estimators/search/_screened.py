@@ -13,7 +13,7 @@ from ..runtime import CachedGame
 from ._screen import ALMOST_NONE, Passed, Screen
 
 
-class _Remembered(Game):
+class Remembered(Game):
     """A game whose values come through a cache, which counts them and shares them among ranks."""
 
     def __init__(self, game: Game, cached: CachedGame) -> None:
@@ -50,14 +50,14 @@ def estimate_screened(
     """`explain` on the features that pass. The others are absent from every walk."""
     n, passed = game.n_features, screen.run()
     kept = torch.tensor(passed.kept, device=game.device)
-    few = Subgame(_Remembered(game, cached), kept, screen.ends)
+    few = Subgame(Remembered(game, cached), kept, screen.ends)
     inner = explain(few, after_screen(settings, cached.evaluations))
     solo = screen.solo.T.reshape(*game.shape, n).to(inner.values)
     ends = screen.ends.view(2, *game.shape).to(inner.output.device, game.output_dtype)
     notes = [inner.run.note, passed.lost > ALMOST_NONE and _loss_note(n, passed, settings)]
     return replace(
         inner,
-        **_widen(inner, kept, solo),
+        **widened(inner, kept, solo),
         **game.describe_inputs(),
         output=ends[1],
         baseline_output=ends[0],
@@ -80,16 +80,18 @@ def _loss_note(n: int, passed: Passed, settings: Settings) -> str:
     )
 
 
-def _widen(inner: Explanation, kept: Tensor, solo: Tensor) -> dict:
+def widened(inner: Explanation, kept: Tensor, solo: Tensor) -> dict:
     """The parts on all features. Of one that was screened out, only `solo` is known."""
-    zeros = torch.zeros_like(solo)
+    zeros, own = torch.zeros_like(solo), slice(len(kept))
     # Without its positive interactions, a feature's API is its solo contribution.
     others = {"solo": solo, "values": solo if RULES[inner.rule].clips else zeros}
     fields = {}
-    for name in ("values", "std_error", "solo", "positive", "negative", "shapley"):
+    for name in ("values", "std_error", "solo", "positive", "negative", "shapley", "shapley_error"):
         if (part := getattr(inner, name)) is not None:
-            fields[name] = others.get(name, zeros).index_copy(-1, kept, part)
+            fields[name] = others.get(name, zeros).index_copy(-1, kept, part[..., own])
     for name in ("positive_pairs", "negative_pairs"):
         if (part := getattr(inner, name)) is not None:
-            fields[name] = among_all(part, kept, solo.shape[-1], first_dim=solo.ndim - 1)
+            fields[name] = among_all(
+                part[..., own, own], kept, solo.shape[-1], first_dim=solo.ndim - 1
+            )
     return fields
