@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from ._model import Model
 from ._noise import is_noisy
 from ._sharing import computed_once, other_lengths
 
+T = TypeVar("T")
 # More coalitions in one call share little more, and leave room for fewer examples.
 _STACKED = 48
 
@@ -53,7 +54,11 @@ class Parts:
 
 
 class Examples(Protocol):
-    """A model with its inputs. `sample` is an input of one example, on the model's device."""
+    """A model with its inputs.
+
+    Attributes:
+        sample: An input of one example, on the model's device.
+    """
 
     model: Model
     count: int
@@ -62,6 +67,9 @@ class Examples(Protocol):
 
     def scores(self, index: Tensor, *, of_baselines: bool = False) -> Tensor:
         """The explained number of each of the examples at `index`, from one call."""
+
+    def scores_rows_alike(self) -> bool:
+        """Whether a row's score is the same at any place in a batch."""
 
 
 class GateGame(Game):
@@ -97,9 +105,8 @@ class GateGame(Game):
         gates = ordered[:, self._in_turn.argsort()]
 
         def total(own: Tensor, index: Tensor) -> Tensor:
-            scores = (
-                _attempt(partial(self._scores, own, index, shares=True)) if self._shares else None
-            )
+            shared = partial(self._scores, own, index, shares=True)
+            scores = _attempt(shared) if self._shares else None
             self._shares = scores is not None
             return (self._scores(own, index) if scores is None else scores).sum(1, keepdim=True)
 
@@ -133,10 +140,8 @@ class GateGame(Game):
         gates, ends = self._trial_gates(), _span(0, self._count)[[0, -1]]
         first = partial(self._scores, gates[:1], ends[:1])
         with other_lengths(list(self._block_ends)) as self._other_lengths:
-            known = _attempt(first)
+            known = _attempt(first) if _attempt(self._examples.scores_rows_alike) else None
         if known is not None:
-            self.noisy = is_noisy(first, known, known, self._examples.model.half_precision)
-            self.require_steady("the search for heads")
             last = torch.cat([self._scores(own[None], ends[1:]) for own in gates])
             alone = torch.cat([known, last]).flatten()
 
@@ -152,7 +157,9 @@ class GateGame(Game):
         if not self._splits:
             self._count = batch_size = 1
         with record_footprint(sample := [self._examples.sample]) as footprint:
-            first()
+            known = first()
+        self.noisy = is_noisy(first, known, known, self._examples.model.half_precision)
+        self.require_steady("patching")
         self._forward = choose_batches(footprint, sample, batch_size, backward=False)
         self._backward = choose_batches(footprint, sample, batch_size, backward=True)
 
@@ -248,7 +255,7 @@ def _span(start: int, stop: int) -> Tensor:
     return torch.arange(start, stop, device="cpu")
 
 
-def _attempt(call: Callable[[], Tensor]) -> Tensor | None:
+def _attempt(call: Callable[[], T]) -> T | None:
     try:
         return call()
     except Exception as error:  # The user's code may object to other rows in any way.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -76,8 +75,9 @@ def explain_heads(
             raise ValueError("Pass score as a function of the output, without target or against.")
         batch_size = None if batch_size is None else check_count("batch_size", batch_size)
         reading = Reading(model, inputs, baselines, score)
-        first = partial(reading.output, torch.zeros(1, dtype=torch.int64, device="cpu"))
-        parts, names, subject = find_heads(reading.module, first, reading.count, mlps)
+        parts, names, subject = find_heads(
+            reading.module, reading.first_output, reading.count, mlps
+        )
         if score is None:
             reading.aim(target, against)
         game = GateGame(reading, parts, batch_size)

@@ -8,11 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
+from .._base import agree
 from .._task import weight_of
 from ..game import Model, eagerly, forward_mode, unwrap
 from ._inputs import Arguments, arguments_of, matched, takes, unpadded, writes_text
 
+_MOST_TRIED_ROWS = 64
 _SCORE = "Pass score=, such as `lambda output: output.logits[:, position, token]`."
 
 
@@ -78,6 +81,21 @@ class Reading:
         columns = [one[index] for one in (self.target, self.against) if one is not None]
         chosen = logits.gather(1, torch.stack(columns, 1).to(logits.device))
         return chosen[:, 0] - chosen[:, 1:].sum(1)
+
+    def scores_rows_alike(self) -> bool:
+        """A `score` that holds a target for each example does not, or fails on one row more."""
+        if self._score is None:
+            return True
+        rows = min(self.count + 1, _MOST_TRIED_ROWS)
+
+        def repeated(tensor: Tensor) -> Tensor:
+            return tensor.expand(rows, *tensor.shape[1:]) if tensor.shape[:1] == (1,) else tensor
+
+        scores = self._score(pytree.tree_map_only(Tensor, repeated, self.first_output())).flatten()
+        return agree(scores, scores[:1].expand(rows), scores)
+
+    def first_output(self) -> Any:
+        return self.output(torch.zeros(1, dtype=torch.int64, device="cpu"))
 
     @forward_mode()
     def aim(self, target: Any, against: Any) -> None:

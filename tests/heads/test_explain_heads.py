@@ -71,7 +71,9 @@ def test_eager_attention_gives_the_same(family):
 def test_a_score_may_read_each_row_alike_or_know_the_batch(usual):
     model, rows = tiny("gpt2"), torch.arange(3)
     left = batched(ROWS, "left"), batched(OTHERS, "left")
-    found = explain_heads(model, *left, score=lambda out: out.logits[:, -1, 2])
+    with shapes_into(model.lm_head) as shapes:
+        found = explain_heads(model, *left, score=lambda out: out.logits[:, -1, 2])
+    assert max(shapes)[0] > 3
     close(found.values, explain_heads(model, INPUTS, BASELINES, target=2).values, atol=1e-4)
     for score in (
         lambda out: out.logits[rows, -1, TARGETS] - out.logits[:, -1, 4],
@@ -80,6 +82,15 @@ def test_a_score_may_read_each_row_alike_or_know_the_batch(usual):
         ),
     ):
         close(explain_heads(model, *left, score=score).values, usual.values, atol=1e-4)
+
+
+def test_a_score_whose_first_targets_are_alike_is_not_taken_for_one_of_any_row():
+    def score(out):
+        return torch.stack([row[-1, t] for row, t in zip(out.logits, [1, 1, 3], strict=False)])
+
+    arguments = tiny("gpt2"), batched(ROWS, "left")
+    found = explain_heads(*arguments, score=score, batch_size=2)
+    close(found.values, explain_heads(*arguments, target=[1, 1, 3]).values, atol=1e-4)
 
 
 def test_a_batch_from_a_loader_may_hold_labels_and_any_order(usual):
