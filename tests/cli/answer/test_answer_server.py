@@ -120,4 +120,4 @@ def test_what_is_missing_is_named(server, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "openai", None)
     assert job(server.url) == 2
     first, second = capsys.readouterr().err.splitlines()
-    assert "behind --server" in first and "captum-api[openai]" in second
+    assert "behind --server" in first and "pip install openai" in second
