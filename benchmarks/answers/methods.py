@@ -3,13 +3,15 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch
+import transformers
 from captum.attr import LLMAttribution, ShapleyValueSampling, TextTemplateInput
 from sklearn.linear_model import Lasso
 from sklearn.preprocessing import StandardScaler
@@ -23,7 +25,15 @@ from captum_api.text import explain_answer
 from captum_api.text._answer_tokens import given_answer
 from captum_api.text._prompts import Prompts, default_prompt
 
+SMOL, T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-base"
 HALVES, CAPTUM_WALKS = 64, 4
+
+
+@cache
+def load(name: str) -> tuple[Any, Any]:
+    kind = transformers.AutoModelForCausalLM if name == SMOL else transformers.AutoModelForSeq2SeqLM
+    model = kind.from_pretrained(name, dtype=torch.float32).eval()
+    return model, transformers.AutoTokenizer.from_pretrained(name)
 
 
 def storing_scorer(path: Path, reads: bool) -> type[AnswerScorer]:
@@ -97,10 +107,6 @@ class Methods:
     def api(self, **options: Any) -> Tensor:
         return self.explain(**options).values[0]
 
-    def shapley(self, **options: Any) -> Tensor:
-        """The Shapley values that come with API's, from the same evaluations."""
-        return self.explain(**options).shapley[0]
-
     def leave_one_out(self) -> Tensor:
         values = self.v(torch.eye(self.n + 1, self.n) == 0)
         return values[-1] - values[:-1]
@@ -118,10 +124,10 @@ class Methods:
         fit = Lasso(alpha=0.01).fit(scaler.transform(halves), logit.numpy())
         return torch.from_numpy(fit.coef_ / scaler.scale_ * len(self._answer))
 
-    def sampled_shapley(self, scale: Callable[[Tensor], Tensor] = lambda v: v) -> Tensor:
+    def sampled_shapley(self) -> Tensor:
         """Captum's estimator on the fast scorer: the values of `llm_attribution`."""
         torch.manual_seed(self.seed)
-        method = ShapleyValueSampling(lambda rows: scale(self.v(rows > 0)).float())
+        method = ShapleyValueSampling(lambda rows: self.v(rows > 0).float())
         ones = torch.ones(1, self.n)
         return method.attribute(ones, n_samples=CAPTUM_WALKS, perturbations_per_eval=self.n)[0]
 

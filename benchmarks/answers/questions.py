@@ -4,6 +4,7 @@ import json
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 CLIPPED_WORDS = 8
 PEOPLE = "Anna Boris Clara David Elena Felix Greta Henry Irene Jonas Karen Leo Maria Nils"
@@ -34,13 +35,17 @@ def shuffled(
     return Question(text, answer, sources, [[sources.index(s) for s in fact] for fact in facts])
 
 
+def rgb_rows(folder: Path) -> list[dict[str, Any]]:
+    lines = (folder / "rgb_counterfactual.jsonl").read_text(encoding="utf-8").splitlines()
+    return [json.loads(line) for line in lines]
+
+
 def rgb(folder: Path, n_sources: int) -> list[Question]:
     """Three supporting passages and five distracting ones. Other questions give any further ones.
 
     With further ones, every passage is clipped to a few words, around the answer if it has it.
     """
-    lines = (folder / "rgb_counterfactual.jsonl").read_text(encoding="utf-8").splitlines()
-    rows, questions = [json.loads(line) for line in lines], []
+    rows, questions = rgb_rows(folder), []
     for row in rows:
         if len(row["supporting"]) < 3 or len(row["distracting"]) < 5:
             continue
@@ -61,7 +66,7 @@ def clip(passage: str, answer: str) -> str:
     return " ".join(words[start : start + CLIPPED_WORDS])
 
 
-def two_facts(seed: int, n_sources: int) -> Question:
+def two_facts(seed: int, n_sources: int, answer: str = "{city}") -> Question:
     """Who works where, and where that is: each stated twice, beside a rival chain of the same."""
     rng = random.Random(seed)
     people, firms, cities = (rng.sample(names.split(), 2) for names in (PEOPLE, FIRMS, CITIES))
@@ -76,4 +81,5 @@ def two_facts(seed: int, n_sources: int) -> Question:
         f"{person} likes {thing}." for person in PEOPLE.split() for thing in THINGS.split()
     ]
     others = [*rival[0], *rival[1], *rng.sample(unrelated, n_sources - 8)]
-    return shuffled(f"In which city does {people[0]} work?", cities[0], own, others, rng)
+    answer = answer.format(person=people[0], firm=firms[0], city=cities[0])
+    return shuffled(f"In which city does {people[0]} work?", answer, own, others, rng)

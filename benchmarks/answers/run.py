@@ -8,10 +8,10 @@ with even numbers are for tuning (--half tune), and those with odd numbers for t
 """
 
 import argparse
+import math
 from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,16 @@ import torch
 import transformers
 from torch import Tensor
 
-from benchmarks.answers.methods import Methods, listing_scorer, storing_scorer
+from benchmarks.answers.methods import SMOL, T5, Methods, listing_scorer, load, storing_scorer
 from benchmarks.answers.questions import Question, rgb, two_facts
 from benchmarks.shared.saved_results import RESULTS, remember, show, timed
 from captum_api import Explanation
 
-SMOL, T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-base"
-
 
 @dataclass(frozen=True)
 class Study:
+    """`kind` is "rgb", or the form of the answer to a question with two facts."""
+
     name: str
     model: str
     kind: str
@@ -40,24 +40,20 @@ class Study:
     def question(self, folder: Path, index: int) -> Question:
         if self.kind == "rgb":
             return rgb(folder, self.n_sources)[index]
-        return two_facts(index, self.n_sources)
+        return two_facts(index, self.n_sources, self.kind)
 
 
+# SmolLM2 never answers with the bare name of a city.
+CITY, SENTENCE = "{city}", "{person} works in {city}."
+BOTH = "{person} works at {firm}, which is based in {city}."
 STUDIES = [
     Study("rgb-smol", SMOL, "rgb", 8, 5, [5]),
     Study("rgb-t5", T5, "rgb", 8, 2, [3]),
-    Study("two-facts-smol", SMOL, "two facts", 8, 8, [7]),
-    Study("two-facts-t5", T5, "two facts", 8, 12, [9]),
-    Study("rgb-40-smol", SMOL, "rgb", 40, 2, range(4)),
-    Study("two-facts-40-t5", T5, "two facts", 40, 2, range(4)),
+    Study("two-facts-t5", T5, CITY, 8, 12, [9]),
+    Study("two-facts-sentence-smol", SMOL, SENTENCE, 8, 4, [7]),
+    Study("both-facts-smol", SMOL, BOTH, 8, 4, []),
+    Study("rgb-20-t5", T5, "rgb", 20, 2, []),
 ]
-
-
-@cache
-def load(name: str) -> tuple[Any, Any]:
-    kind = transformers.AutoModelForCausalLM if name == SMOL else transformers.AutoModelForSeq2SeqLM
-    model = kind.from_pretrained(name, dtype=torch.float32).eval()
-    return model, transformers.AutoTokenizer.from_pretrained(name)
 
 
 def methods_for(study: Study, question: Question, index: int, *, shared: bool) -> Methods:
@@ -104,7 +100,7 @@ def costs(study: Study, question: Question, index: int) -> list[dict[str, Any]]:
     if study.n_sources == 8:
         runs["Captum Shapley"] = captum
         runs["leave-one-out"] = lambda: alone(Methods.leave_one_out)
-        runs["each alone"] = lambda: alone(Methods.alone)
+        runs["solo"] = lambda: alone(lambda methods: methods.api(rule="solo"))
     return [
         {"study": study.name, "method": name}
         | remember("answers-costs", f"{study.name} {index} {name}", run)
@@ -117,22 +113,24 @@ def all_values(methods: Methods) -> dict[str, Tensor]:
     if methods.n == 8:
         values["leave-one-out"] = methods.leave_one_out()
         values["Captum Shapley"] = methods.sampled_shapley()
-        values["Captum Shapley, probability"] = methods.sampled_shapley(torch.exp)
-        values["own Shapley"] = methods.shapley()
-        values["own Shapley, probability"] = methods.shapley(scale="probability")
         values["API, probability"] = methods.api(scale="probability")
     return values
 
 
 def quality(study: Study, question: Question, index: int) -> list[dict[str, Any]]:
     methods = methods_for(study, question, index, shared=True)
-    if study.n_sources == 8:  # No method adapts here, and one tree of all prompts is cheapest.
+    if study.n_sources == 8:  # Only the roles adapt here, and one tree of all prompts is cheapest.
         asked: list[list[int]] = []
         all_values(Methods(*load(study.model), question, index, listing_scorer(asked)))
         methods.scorer(asked)
     case = {"study": study.name, "index": index}
     rows = {name: judge(values, question) for name, values in all_values(methods).items()}
     rows["API"] |= judge_roles(methods.explain(), question)
+    if len(question.facts) == 2:
+        without = torch.ones(2, study.n_sources, dtype=torch.bool)
+        without[1, question.facts[0]] = False
+        full, less = methods.v(without).tolist()
+        rows["API"]["first fact: halves the probability"] = float(full - less >= math.log(2))
     return [case | {"method": name} | row for name, row in rows.items()]
 
 
@@ -150,6 +148,7 @@ def judge_roles(explanation: Explanation, question: Question) -> dict[str, float
     roles, supporting = pd.Series(explanation.roles[0]), question.supporting
     own, others = roles[supporting], roles.drop(supporting)
     return {
+        "verdict: supported": float(explanation.support == ["supported"]),
         "supporting: kept": float((~own.index.isin(explanation.screened_out or [])).mean()),
         "supporting: backed up": (own == "backed up").mean(),
         "supporting: needed": (own == "needed").mean(),

@@ -13,7 +13,7 @@ from ._answer_tokens import AnswerTokens
 from ._units import unit_spans
 
 # In nats. docs/results/answers.md says how it was chosen.
-MIN_GAIN = 2.5
+MIN_GAIN = 3.0
 # The geometric mean of the tokens' probabilities at which the model says them without a source.
 _KNOWN = 0.5
 

@@ -27,6 +27,11 @@ GAMES = {
         [*[BACKED_UP] * 2, NEEDED],
         [[0, 1]],
     ),
+    "half of a chain lowers the answer by itself": (
+        lambda a, b: 5 * a - 6 * (b & ~a),
+        [NEEDED, UNUSED],
+        [],
+    ),
     "nothing matters": (lambda a: 0.01 * a, [UNUSED], []),
 }
 
@@ -39,7 +44,7 @@ class Sources(Game):
         return self.function(coalitions).double()[:, None] - 10
 
 
-def explain(n, function, **options):
+def explain(n, function, support="supported", **options):
     names, settings = list(map(str, range(n))), {"direction": "auto", "pairs": True} | options
     answer = Answer(
         texts=names,
@@ -48,6 +53,8 @@ def explain(n, function, **options):
         answer="y",
         answer_spans=[(0, 1)],
         scale="log",
+        support=[support],
+        min_gain=2.0,
     )
     settings = Settings(preferences=_PREFERENCES, **settings)
     return estimate_with_roles(Sources(n, function), settings, names, answer)
@@ -81,14 +88,44 @@ def test_a_and_either_of_two_in_every_seed(n):
         assert assert_right("a and (b or c)", n, seed).n_evaluations <= 1.5 * n**2
 
 
-def test_false_passages_that_cancel_a_true_one_are_against():
+@pytest.mark.parametrize(("evidence", "false"), [(None, AGAINST), (0.8, UNUSED)])
+def test_false_passages_that_cancel_a_true_one_are_never_needed(evidence, false):
     # SmolLM2's scores. Sources 0 and 3 are false, and one of them hurts more than both.
     scores = """-5.75 -11.41 -0.09 -4.57 -6.09 -11.94 -0.13 -4.96 -11.34 -11.55 -4.96 -4.66 -11.07
     -11.69 -5.66 -4.97 -6.08 -11.94 -0.15 -5.16 -6.58 -12.24 -0.15 -5.62 -11.51 -11.8 -6.04 -4.79
     -11.54 -11.69 -6.15 -4.67"""
     table = torch.tensor(list(map(float, scores.split())))
-    e = explain(5, lambda x: table[(x * 2 ** torch.arange(5)).sum(1)])
-    assert e.roles == [[AGAINST, NEEDED, UNUSED, AGAINST, UNUSED]]
+    e = explain(5, lambda x: table[(x * 2 ** torch.arange(5)).sum(1)], evidence=evidence)
+    assert e.roles[0][:4] == [false, NEEDED, UNUSED, false]
+    assert not evidence or {(0,), (3,)} <= set(e.evidence[0].necessary)
+
+
+@pytest.mark.parametrize("n", [5, 8])
+def test_copies_are_found_where_a_rival_keeps_them_from_taking_over(n):
+    # Alone, each of a, b and c gives much. Beside the rival d, only a does.
+    def game(x):
+        a, b, c, d = x[:, :4].T
+        return torch.where(d, 5 * a, 3.5 * (a | b | c) + 1.5 * a)
+
+    assert explain(n, game, seed=0).roles[0][:4] == [NEEDED, BACKED_UP, BACKED_UP, UNUSED]
+
+
+@pytest.mark.parametrize("n", [5, 8])
+@pytest.mark.parametrize("support", ["unsupported", "from memory"])
+def test_without_support_only_a_large_effect_against_is_a_role(n, support):
+    def roles(harm):
+        return explain(n, lambda x: x[:, 0] * 1.0 - harm * x[:, 1:3].any(1), support).roles[0]
+
+    assert roles(1.5) == [UNUSED] * n
+    assert roles(3) == [UNUSED, AGAINST, AGAINST] + [UNUSED] * (n - 3)
+
+
+def test_the_last_check_keeps_to_the_budget():
+    def game(x):
+        return 5 * x[:, 0] - 6 * (x[:, 1:].any(1) & ~x[:, 0])
+
+    with pytest.warns(UserWarning, match="search stopped"):
+        assert explain(8, game, max_evaluations=53, seed=0).n_evaluations <= 53
 
 
 def test_roles_need_no_pairs_and_agree_with_the_backups():

@@ -69,6 +69,13 @@ class Inquiry:
         """v({i}) − v(∅), of shape (n, G)."""
         return self._values([1 << i for i in range(self.n)]) - self.empty
 
+    def ask(self, game: int, sets: list[list[int]]) -> list[float]:
+        """v of these sets of features in one game, or nothing if the budget does not allow it."""
+        if self.table is None and self._cached.evaluations + len(sets) > self._budget:
+            self.stopped = True
+            return []
+        return self._values(list(map(bits, sets)))[:, game].tolist()
+
     def overlaps(self, game: int, side: float) -> np.ndarray | None:
         """How much two features take from each other's effect to one side, (n, n), if known."""
         pairs = self._estimate.negative_pairs if side > 0 else self._estimate.positive_pairs

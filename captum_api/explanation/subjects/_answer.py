@@ -1,7 +1,7 @@
 """A language model's answer, explained by its sources."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -48,7 +48,7 @@ class Answer(Text):
     """
 
     picture = "answer"
-    by_example = ("gain",)
+    by_example: ClassVar[tuple[str, ...]] = ("gain",)
 
     question: str
     answer: str
