@@ -1,6 +1,6 @@
 """`explain_heads` against patching one head at a time, on GPT-2 and on SmolLM2.
 
-    python -m benchmarks.heads.run circuit backups others margins
+    python -m benchmarks.heads.run circuit backups others margins evidence
 
 Each result is saved as it comes, and a second run goes on from them.
 """
@@ -40,6 +40,7 @@ def explained(name, task, **options):
         "names": e.feature_names,
         "screened_out": e.screened_out,
         "evaluations": e.n_evaluations,
+        "enough": e.evidence[0].sufficient if e.evidence else [],
         "backups": [vars(backup) for backup in e.backups[0]] if e.backups else [],
     }
 
@@ -51,6 +52,12 @@ def rated(found):
         "in the top 26": sizes.nlargest(26).index.isin(tasks.PUBLISHED).sum(),
         "seconds": found["seconds"],
     }
+
+
+def with_single_patching(found):
+    """The larger of a head's two numbers, which one call gives."""
+    larger = torch.tensor([found["values"], found["leave_one_out"]]).abs().amax(0)
+    return found | {"values": larger.tolist()}
 
 
 def indirect_objects(arguments, name=GPT2, count=None):
@@ -70,6 +77,7 @@ def circuit(arguments, saved):
     # Ours runs between the two that it is timed against.
     runs = dict(list(runs.items())[:1]) | ours | runs
     found = {name: saved(name, run) for name, run in runs.items()}
+    found["with its leave_one_out"] = with_single_patching(found["explain_heads"])
     out, into = found["patching each head out"], found["patching each head in"]
     both = torch.tensor([out["values"], into["values"]]).abs().amax(0).tolist()
     found["the larger of both"] = {"values": both, "seconds": out["seconds"] + into["seconds"]}
@@ -101,7 +109,17 @@ def backups(arguments, saved):
         }
         for one, holds in zip(found["backups"], saved("confirmed", confirm), strict=True)
     }
-    show(f"Backups, in {found['evaluations']} evaluations: {rated(found)}", pd.DataFrame(rows).T)
+    show(f"Backups, in {found['evaluations']} evaluations", pd.DataFrame(rows).T)
+    both = {"values": found, "with its leave_one_out": with_single_patching(found)}
+    show("The same run's ranking", pd.DataFrame({k: rated(v) for k, v in both.items()}).T)
+
+
+def evidence(arguments, saved):
+    task = indirect_objects(arguments, count=2)
+    found = saved("evidence", partial(explained, GPT2, task, evidence=True, seed=0))
+    print(f"\nEnough, in {found['evaluations']} evaluations")
+    for heads in found["enough"]:
+        print(*(NAMES[i] + "*" * (NAMES[i] in tasks.PUBLISHED) for i in heads))
 
 
 def others(arguments, saved):
@@ -133,7 +151,7 @@ def margins(arguments, saved):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (circuit, backups, others, margins)}
+    parts = {part.__name__: part for part in (circuit, backups, others, margins, evidence)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--templates", choices=tasks.TEMPLATES, default="held out")
