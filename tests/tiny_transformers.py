@@ -64,6 +64,7 @@ def tiny(family, **changes):
         else:
             kind = getattr(tf, name)
             model = kind(kind.config_class(**sizes | changes))
+        torch.manual_seed(0)  # Versions differ in what they draw while they build a model.
         for weight in model.parameters():  # So that the heads interact.
             if weight.ndim == 2:
                 torch.nn.init.normal_(weight, std=0.5)

@@ -9,7 +9,14 @@ import torch
 
 import naive
 from captum_api import AggregatedPositiveInteractions, Explanation, InteractionShapleySampling
-from captum_api.explanation.subjects import Answer, MissingArrow, Outcome, Photograph, Subject
+from captum_api.explanation.subjects import (
+    Answer,
+    Heads,
+    MissingArrow,
+    Outcome,
+    Photograph,
+    Subject,
+)
 from naive import assert_same
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "explanation_v1.safetensors"
@@ -81,6 +88,7 @@ VERSION_3_SUBJECTS = {
         roles=[["backed up"] * 2 + ["unused"] * 6],
         copies=[[[0, 1]]],
     ),
+    "heads": Heads(layer_names=["0", "1"], head_counts=[3, 3], mlp_layers=[0, 1], n_examples=4),
     "outcome": Outcome(
         feature_values=[[1.5, "é", None, 4, 5, 6, 7, 8]],
         is_fitted=True,

@@ -2,13 +2,14 @@
 
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
 import naive
-from captum_api import Explanation
+from captum_api import Backup, Explanation
 from captum_api.heads import explain_heads
 from naive import close
 from tiny_transformers import FAMILIES, VOCABULARY, batched, examples, patching_by_hand, tiny
@@ -186,9 +187,10 @@ def test_slopes_are_those_of_the_gates():
 
 
 def test_the_result_is_saved_and_drawn(tmp_path, capsys):
-    options = {"mlps": True, "backups": 0.02, "screen": 5, "seed": 0, "show_progress": True}
+    options = {"mlps": True, "screen": 5, "seed": 0, "show_progress": True}
     found = explain_heads(tiny("t5"), INPUTS, BASELINES, target=1, **options)
     assert "Explaining heads" in capsys.readouterr().err
+    found = replace(found, backups=[[Backup(4, (0, 3), 1.0, 0.0)]])
     found.save(tmp_path / "heads.safetensors")
     loaded = Explanation.load(tmp_path / "heads.safetensors")
     naive.assert_same(loaded, found)
@@ -197,7 +199,7 @@ def test_the_result_is_saved_and_drawn(tmp_path, capsys):
         grid = torch.tensor(ax.images[0].get_array().filled(9)).float()
         close(grid[:, :2].flatten(), values[:6])
         close(grid[:2, 2], values[6:])
-    assert len(ours.patches) == sum(len(backup.cover) for backup in found.backups[0]) > 0
+    assert len(ours.patches) == 2 and ours.lines[-1].get_xydata().tolist() == [[0, 2]]
 
 
 @pytest.mark.parametrize(
