@@ -98,8 +98,8 @@ def test_interface_page():
 @pytest.mark.network
 def test_answers_page():
     names = run_page("docs/answers.md")
-    assert names["explanation"].answer == "The Harlow Bridge opened in 1958."
-    assert names["explanation"].roles == [["backed up", "unused", "backed up"]]
+    assert names["explanation"].support == ["supported", "unsupported"]
+    assert names["explanation"].roles == [["backed up", "unused", "backed up"], ["unused"] * 3]
     assert names["parts"].values.tolist() == [[0, 1, 0, 0, 1]]
 
 

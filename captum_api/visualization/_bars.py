@@ -92,7 +92,7 @@ def _has_shapley_lane(explanation: Explanation) -> bool:
 
 
 def _height(explanation: Explanation, count: int) -> float:
-    lanes = 1 + _has_shapley_lane(explanation) + (explanation.solo is not None)
+    lanes = 1 + _has_shapley_lane(explanation) + (explanation.positive is not None)
     return 1.3 + count * (0.16 + 0.1 * lanes)
 
 
@@ -108,7 +108,7 @@ def draw_bars(
     tensors = {field: getattr(explanation, field) for field in FIELDS}
     rows = {k: t[index][..., shown].cpu().numpy() for k, t in tensors.items() if t is not None}
     name = title_of(explanation).replace("Shapley", "Shapley value")
-    with_shapley, with_parts = _has_shapley_lane(explanation), with_parts and "solo" in rows
+    with_shapley, with_parts = _has_shapley_lane(explanation), with_parts and "positive" in rows
     lanes = 1 + with_shapley + with_parts
     height = ROW_HEIGHT / lanes
     y = np.arange(len(shown)) - (lanes - 1) * height / 2
