@@ -76,7 +76,7 @@ def is_backup(patching, head, cover, share):
     sets = [list(range(144)), *(s for rest in ([], cover, *back) for s in (rest, [*rest, head]))]
     gates = torch.ones(len(sets), 144)
     for row, removed in zip(gates, sets, strict=True):
-        row[removed] = 0
+        row[list(removed)] = 0
     values = patching.values(gates)
     costs = ((values[1] - values[1:]) / (values[1] - values[0])).view(-1, 2)
     (alone, loss, *less), cost = (costs[:, 1] - costs[:, 0]).tolist(), float(costs[1, 0])

@@ -18,7 +18,7 @@ from ._reading import Reading
 _PREFERENCES = Preferences(exact=2**8, evaluations=264, walks=(4, 24), checks=1, slopes=True)
 # Four walks of so many, and each head left out, take less time in GPT-2 than patching both ways.
 _LEAST_KEPT, _KEPT_SHARE = 64, 0.25
-_LEAST_SEARCH, _SEARCH_PER_HEAD = 256, 2
+_LEAST_SEARCH = 200
 # Weights × heads × examples. From here on a run takes more than a moment, and shows its progress.
 _LONG_RUN = 10**9
 
@@ -83,12 +83,11 @@ def explain_heads(
         game = GateGame(reading, parts, batch_size)
     n = game.n_features
     kept = n if "screen" in options else max(_LEAST_KEPT, int(_KEPT_SHARE * n))
-    search = max(_LEAST_SEARCH, _SEARCH_PER_HEAD * n)
     if show_progress is None:
         show_progress = sum(map(torch.numel, model.parameters())) * n * reading.count > _LONG_RUN
     settings = replace(
         settings,
-        preferences=replace(_PREFERENCES, screen=(kept, kept), search=search),
+        preferences=replace(_PREFERENCES, screen=(kept, kept), search=max(_LEAST_SEARCH, n)),
         progress="Explaining heads" if show_progress else None,
     )
     return replace(estimate(game, settings, names), subject=subject, **_question(reading))

@@ -8,16 +8,16 @@ and weaker backups may stand behind them all.
 """
 
 from collections import deque
-from itertools import combinations, islice
+from itertools import combinations
 
 import numpy as np
 
-from ._covers import NEARLY, TENTH, Cover, hides, matters, takes_over
+from ._covers import NEARLY, Cover, hides, matters, takes_over
 from ._inquiry import Asks, bits, members_of
 from ._minimal_sets import shrink, within_a_prefix
 
 # A lead draws its covers from so many hiders, and takes about so many evaluations.
-_HIDERS, _LEAD_COST = 5, 8
+_HIDERS, _LEAD_COST = 6, 5
 
 
 class CoverSearch:
@@ -62,14 +62,10 @@ class CoverSearch:
         return [self._follow(i, [cover for _, cover in foretold[i]]) for i in likeliest]
 
     def _foretell(self, i: int, rises: np.ndarray) -> list[tuple[float, int]]:
-        """The cover of each size with the largest loss, if only pairs interacted.
-
-        A feature that works against the output is left out, since it would only cancel a cost.
-        """
-        helping = (j for j in np.argsort(-rises[i]).tolist() if self._alone[j] >= -TENTH)
-        hiders = [j for j in islice(helping, _HIDERS) if rises[i, j] > 0]
+        """The cover of each size with the largest loss, if only pairs interacted."""
+        hiders = [j for j in np.argsort(-rises[i])[:_HIDERS].tolist() if rises[i, j] > 0]
         best: dict[int, tuple[float, int]] = {}
-        for members in (c for size in (1, 2, 3) for c in combinations(hiders, size)):
+        for members in (c for size in (1, 2, 3, 4) for c in combinations(hiders, size)):
             loss = self._alone[i] + rises[i, members].sum()
             cost = sum(self._alone[j] for j in members) + rises[np.ix_(members, members)].sum() / 2
             if matters(loss, self._alone[i], self._share) and takes_over(loss, cost):
