@@ -8,7 +8,6 @@ measure again.
 
 import argparse
 import statistics
-import time
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -23,7 +22,7 @@ from benchmarks.shared.photographs import list_photographs, load_resnet
 from benchmarks.shared.saved_results import remember, show, timed
 from benchmarks.speed import scaling, time_to_map
 from benchmarks.speed.reference_maps import SETTINGS, Reference
-from captum_api import AggregatedPositiveInteractions, InteractionShapleySampling, fast_copy
+from captum_api import InteractionShapleySampling, fast_copy
 from captum_api.acceleration import has_fast_bfloat16
 
 IN_A_ROW = 5
@@ -134,44 +133,10 @@ def rewrites(_: Path) -> None:
     show("Time of a gradient, by the rewrite that is left out", pd.DataFrame(found))
 
 
-def shares_of_the_time(reference: Reference, **options) -> dict[str, float]:
-    """Clocks the model's forward passes, and its backward passes from its output to its input.
-
-    The library stacks all coalitions but two, so the calls on one row are taken for its checks.
-    """
-    fast, inside, checks = fast_copy(reference.model, reference.image), 0.0, 0.0
-
-    def clock(sign: int, rows: int, _: object = None) -> None:
-        nonlocal inside, checks
-        now = sign * time.process_time()
-        inside, checks = inside + now, checks + now * (rows == 1)
-
-    def model(images: Tensor) -> Tensor:
-        clock(-1, len(images))
-        logits = fast(images)
-        clock(+1, len(images))
-        if images.requires_grad:
-            logits.register_hook(partial(clock, -1, len(images)))
-            images.register_hook(partial(clock, +1, len(images)))
-        return logits
-
-    explain = partial(AggregatedPositiveInteractions(model).explain, **options)
-    _, total = timed(lambda: explain(reference.image, 0, reference.target, None, reference.mask))
-    return {"outside the model": 1 - inside / total, "checks of the model": checks / total}
-
-
-def overhead(data: Path) -> None:
-    reference = Reference(SETTINGS["resnet18"], load_resnet("resnet18"), list_photographs(data)[1])
-    mix = {"stride": 5, "n_samples": 8, "shapley_samples": 2}
-    job = partial(shares_of_the_time, reference, estimator="gradient", **mix)
-    show("Shares of a map's time on ResNet-18", pd.DataFrame([remember("shares", "map", job)]))
-
-
 SECTIONS = {
     "tabular": tabular,
     "gradients": gradients,
     "rewrites": rewrites,
-    "overhead": overhead,
     "resnet18": partial(time_to_map.report, "resnet18"),
     "resnet50": partial(time_to_map.report, "resnet50"),
     "memory": scaling.resnet50_memory,

@@ -27,43 +27,43 @@ class Mix(NamedTuple):
     stride: int
     walks: int
     precision: str = "float32"
-    sampler: str = "latin"
+    estimator: str = "gradient"
 
     def __str__(self) -> str:
-        return f"stride {self.stride}, {self.walks} {self.sampler} walks, {self.precision}"
+        return f"{self.estimator}, stride {self.stride}, {self.walks} walks, {self.precision}"
 
 
-def mixes(*pairs: tuple[int, int], precision: str = "float32") -> list[Mix]:
-    return [Mix(stride, walks, precision) for stride, walks in pairs]
+class Plan(NamedTuple):
+    model: str
+    photographs: list[int]
+    seeds: int
+    mixes: list[Mix]
 
 
-# Model, photographs and mixes. Tuning has photographs of its own.
+STEADY = "steady_gradient"
+# Tuning has photographs of its own.
 PLANS = {
-    "tune": (
+    "tune": Plan(
         "resnet18",
-        [10, 24],
-        [
-            *mixes((3, 4), (5, 6), (10, 12), (20, 28), (34, 56)),
-            *mixes((1, 4), (3, 10), (5, 18), (10, 38), (20, 84)),
-            Mix(5, 18, sampler="iid"),
-            *mixes((5, 6), (5, 12), (5, 18), precision="bfloat16"),
+        photographs=[10, 24],
+        seeds=1,
+        mixes=[Mix(1, 4), Mix(3, 10), Mix(5, 18), Mix(10, 38), Mix(20, 84)],
+    ),
+    "resnet18": Plan(
+        "resnet18",
+        photographs=[1, 9, 17],
+        seeds=2,
+        mixes=[
+            Mix(5, 8, "bfloat16"),
+            Mix(5, 18, "bfloat16"),
+            Mix(5, 8, "bfloat16", STEADY),
+            Mix(7, 10, "bfloat16", STEADY),
+            Mix(7, 16, "bfloat16", STEADY),
+            Mix(5, 8, "float32", STEADY),
         ],
     ),
-    "resnet18": (
-        "resnet18",
-        [1, 9, 17],
-        [
-            *mixes((1, 4), (1, 6), (1, 8), (5, 4), (5, 8), (5, 18)),
-            *mixes((5, 8), (5, 18), precision="bfloat16"),
-        ],
-    ),
-    "resnet50": (
-        "resnet50",
-        [9],
-        [
-            *mixes((20, 8), (20, 16), (10, 12), (5, 4), (5, 12), (1, 2), (1, 4)),
-            *mixes((20, 8), (20, 16), precision="bfloat16"),
-        ],
+    "resnet50": Plan(
+        "resnet50", photographs=[9], seeds=1, mixes=[Mix(1, 4), Mix(5, 12), Mix(20, 8)]
     ),
 }
 
@@ -104,7 +104,7 @@ def measure_paper(reference: Reference, fast: nn.Module) -> dict[str, float]:
     }
 
 
-def measure_mix(reference: Reference, fast: nn.Module, mix: Mix) -> dict[str, float]:
+def measure_mix(reference: Reference, fast: nn.Module, mix: Mix, seed: int) -> dict[str, float]:
     """The map from slopes alone, by the path of ``captum-api image --estimator gradient``."""
     half = None
     if mix.precision == "bfloat16":
@@ -116,13 +116,12 @@ def measure_mix(reference: Reference, fast: nn.Module, mix: Mix) -> dict[str, fl
         reference.image[0],
         lambda image: image,
         **game,
-        estimator="gradient",
+        estimator=mix.estimator,
         shapley_samples=0,
         gradient_model=half,
         stride=mix.stride,
         n_samples=mix.walks,
-        sampler=mix.sampler,
-        seed=0,
+        seed=seed,
     )
     return {
         "evaluations": explanation.n_evaluations,
@@ -132,18 +131,20 @@ def measure_mix(reference: Reference, fast: nn.Module, mix: Mix) -> dict[str, fl
 
 
 def report(plan: str, data: Path) -> None:
-    name, photographs, chosen = PLANS[plan]
+    name, photographs, seeds, chosen = PLANS[plan]
     if not has_fast_bfloat16(torch.device("cpu")):
         chosen = [mix for mix in chosen if mix.precision == "float32"]
     model, rows = load_resnet(name), {}
     for index in photographs:
         reference = Reference(SETTINGS[name], model, list_photographs(data)[index])
         fast = fast_copy(model, reference.image)
-        jobs = {str(mix): partial(measure_mix, reference, fast, mix) for mix in chosen}
-        if plan != "tune":
-            jobs["paper"] = partial(measure_paper, reference, fast)
-        for label, job in jobs.items():
-            rows[label, index] = remember(f"time-to-map-{plan}", f"{index}: {label}", job)
+        for seed in range(seeds):
+            jobs = {str(mix): partial(measure_mix, reference, fast, mix, seed) for mix in chosen}
+            if plan != "tune":  # The paper's map has one seed, but is timed beside each of ours.
+                jobs["paper"] = partial(measure_paper, reference, fast)
+            for label, job in jobs.items():
+                key = f"{index}: {label}, seed {seed}"
+                rows[label, index, seed] = remember(f"time-to-map-{plan}", key, job)
     table = pd.DataFrame(rows).T
     show("By photograph", table.sort_index())
     means = table.groupby(level=0, sort=False).mean()
