@@ -32,6 +32,7 @@ from ._terminal import describe, printable, report
 
 SETTINGS, INDEX, PARTIAL, LOCK = "job.json", "index.json", ".partial", ".lock"
 JOB_FILES = (SETTINGS, INDEX)
+AHEAD = 8
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ def run_job(
     finish: Callable[[Folder, dict[str, Path], dict[str, str]], None] | None = None,
     files: Sequence[str] = (),
     is_current: Callable[[T, Path], bool] = lambda value, folder: True,
+    look_ahead: Callable[[list[T]], None] = lambda values: None,
 ) -> int:
     """Do the items that have no result in ``out`` yet, and return the exit status.
 
@@ -58,6 +60,8 @@ def run_job(
             reasons of the failures, both by the items' labels.
         files: What every result holds. One that lacks any of them, or cannot read it, is redone.
         is_current: A further test of a result that is there. One that fails it is redone too.
+        look_ahead: Gets the next few inputs before their `work`, to do for all what a batch does
+            faster. It must not raise.
     """
 
     def is_done(item: Item[T]) -> bool:
@@ -73,7 +77,10 @@ def run_job(
             _begin(out, settings, items, held)
             pending = [i for i, item in enumerate(items) if not is_done(item)]
         pending = gather(pending)[0]
-        failed = _work_through(out.path, [items[i] for i in own_share(pending)], work, files)
+        own, failed = [items[i] for i in own_share(pending)], {}
+        for batch in (own[start : start + AHEAD] for start in range(0, len(own), AHEAD)):
+            look_ahead([item.value for item in batch if not item.error])
+            failed |= _work_through(out.path, batch, work, files)
         failures = {label: why for share in gather(failed) for label, why in share.items()}
         if is_first_rank():
             shutil.rmtree(out.path / PARTIAL, ignore_errors=True)

@@ -48,7 +48,12 @@ class Tail(nn.Module):
     """
 
     def __init__(
-        self, model: Model, inputs: Kept, recordings: Sequence[Recording], output: Tensor
+        self,
+        model: Model,
+        inputs: Kept,
+        recordings: Sequence[Recording],
+        output: Tensor,
+        may_stack: bool,
     ) -> None:
         super().__init__()
         # As a child, so that a game sees the dropout and the precision of the real model.
@@ -61,11 +66,11 @@ class Tail(nn.Module):
         self.gated = [i for i in range(len(recorded)) if i not in self.places[self.site]]
         self.activations = (*recorded, *(torch.ones_like(recorded[i]) for i in self.gated))
         halved = [_every_other(tensor) for tensor in self.activations]
-        alone = self._attempt(Route.WIDENED, halved)
+        alone = self._attempt(Route.WIDENED, halved) if may_stack else None
         stacking = self._first_that_stacks([Route.WIDENED, Route.REPEATED], halved, alone)
         # A module with side effects, or with noise, cannot be replayed.
         replays = stacking or self.agree(self._attempt(Route.WIDENED, self.activations), output)
-        alone = alone if replays else self._attempt(Route.PLAIN, halved)
+        alone = alone if replays or not may_stack else self._attempt(Route.PLAIN, halved)
         stacking = stacking or self._first_that_stacks([Route.PLAIN], halved, alone)
         # Single batches take the same route, so that their footprint holds for stacked ones.
         self.route = stacking or (Route.REPEATED if replays else Route.PLAIN)
@@ -154,11 +159,19 @@ def _every_other(tensor: Tensor) -> Tensor:
 
 
 def tails_after(
-    model: Model, inputs: Sequence[Tensor], sites: Sequence[Site], *, jointly: bool = False
+    model: Model,
+    inputs: Sequence[Tensor],
+    sites: Sequence[Site],
+    *,
+    jointly: bool = False,
+    stacking: bool = True,
 ) -> list[Tail]:
-    """The tail of each site, or `jointly` one tail of them all, from one forward pass."""
+    """The tail of each site, or `jointly` one tail of them all, from one forward pass.
+
+    Without `stacking`, a tail takes one batch at a time, and needs a third of the trials.
+    """
     recordings, output = record(model, inputs, sites)
     with forward_mode():
         kept = Kept(tuple(inputs), len(inputs[0]))
     groups = [recordings] if jointly else [[one] for one in recordings]
-    return [Tail(model, kept, group, output) for group in groups]
+    return [Tail(model, kept, group, output, stacking) for group in groups]

@@ -1,7 +1,9 @@
 """The hidden tensors of one forward pass, and how they lie between the input and the output."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
@@ -13,10 +15,20 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from ._arguments import LARGEST, check_target, largest_outputs, target_positions
 from ._evaluation import forward_mode
 from ._model import Model, as_output_tensor, unwrap
-from ._noise import is_noisy
+from ._noise import generator_states, is_noisy
 from ._recording import watching_calls
 from ._sites import Site, activation_places, top_level
 from ._switches import eagerly
+
+# Steps of the graph that leave each position where it is, or only coarsen the grid.
+_KEEPS_PLACES = re.compile(
+    r"(Add|Mul|Clone|Relu|Silu|Gelu|Hardswish|Hardtanh|Convolution|MaxPool2DWithIndices|AvgPool2D"
+    r"|(Native|Cudnn)(Batch|Layer)Norm)Backward\d"
+)
+
+
+class _SeenAll(BaseException):
+    """Ends a forward pass early. No handler of a model's errors catches it."""
 
 
 @dataclass(eq=False)
@@ -49,6 +61,7 @@ class Trace:
         bottlenecks: Those of them that no path goes around.
         calls: How often each module was called.
         has_gradient: Whether the graph leads from the inputs to the output.
+        drew_at_random: Whether the pass moved torch's generator on.
         target: As given, or for None each example's largest output.
         positions: Where the explained outputs lie in the flattened output: (B,).
     """
@@ -56,13 +69,15 @@ class Trace:
     def __init__(self, model: Model, inputs: Tensor, target: Any) -> None:
         self.model, self.inputs = model, inputs
         self.calls: Counter[nn.Module] = Counter()
+        states = generator_states()
         with torch.inference_mode(False), torch.enable_grad():
             first = inputs.clone().requires_grad_().clone()
             source = first.grad_fn
             found, self.output = self._watch(first)
             self._find_target(target)
             self._total = self.output.flatten()[self.positions].sum()
-        before = _graph(self.output.grad_fn)
+        self.drew_at_random = generator_states() != states
+        before = self._before = _graph(self.output.grad_fn)
         if any(node.name() == "CheckpointFunctionBackward" for node in before):
             raise ValueError(
                 "The model uses reentrant gradient checkpointing, which hides its layers' "
@@ -132,8 +147,11 @@ class Trace:
                     tensor = _sole_tensor(output, len(inputs), dim := hidden.batch_dim)
                     if tensor is not None and tensor.movedim(dim, 0).shape == hidden.values.shape:
                         changes[hidden] = tensor.movedim(dim, 0) - hidden.values
+            if len(changes) == len(wanted):
+                raise _SeenAll
 
-        self._run(inputs + noise.to(inputs), called.add, ended)
+        with suppress(_SeenAll):
+            self._run(inputs + noise.to(inputs), called.add, ended)
         for hidden in changes:
             hidden.layers = {m: depth for m, depth in hidden.layers.items() if m in called}
         return changes
@@ -143,11 +161,28 @@ class Trace:
         """The explained outputs for other inputs: (B,)."""
         return as_output_tensor(unwrap(self.model([inputs.clone()], 1))).flatten()[self.positions]
 
-    def gradient(self, hidden: Hidden) -> Tensor:
-        """That of the explained outputs, shaped like the tensor's `values`."""
+    def gradients(self, wanted: Sequence[Hidden]) -> list[Tensor]:
+        """Those of the explained outputs, shaped like the tensors' `values`."""
         with torch.inference_mode(False), eagerly():
-            (found,) = torch.autograd.grad(self._total, [hidden.edge], retain_graph=True)
-        return found.movedim(hidden.batch_dim, 0)
+            found = torch.autograd.grad(
+                self._total, [one.edge for one in wanted], retain_graph=True
+            )
+        return [g.movedim(one.batch_dim, 0) for g, one in zip(found, wanted, strict=True)]
+
+    def sources_of_positions(self, among: Sequence[Hidden]) -> dict[Hidden, Hidden]:
+        """For some of these tensors, an earlier one whose positions reach theirs unmoved."""
+        # Only with the batch first and several positions are an operation's dimensions known.
+        plain = [one for one in among if one.batch_dim == 0 and min(one.values.shape[2:]) > 1]
+        by_node, sources = {one.edge.node: one for one in plain}, {}
+        for hidden in plain:
+            pending, seen = [hidden.edge.node], set()
+            while pending and hidden not in sources:
+                if _KEEPS_PLACES.fullmatch((node := pending.pop()).name()) and node not in seen:
+                    seen.add(node)
+                    pending += self._before[node]
+                    if source := next(filter(None, map(by_node.get, self._before[node])), None):
+                        sources[hidden] = source
+        return sources
 
     def require_steady(self) -> None:
         known = self.explained(self.inputs)

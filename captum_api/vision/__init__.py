@@ -1,7 +1,8 @@
 """Explain an image classifier's decision on a photograph."""
 
-from ._class_map import ClassMap, class_map
+from ._class_map import MapMaker, class_map
 from ._explain import explain_image
+from ._method import ClassMap
 from ._photograph import load_photograph
 from ._prepared import PreparedImage, prepare_image
 from ._preprocessing import preprocess_image

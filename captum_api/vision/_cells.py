@@ -61,6 +61,12 @@ class Cells:
         ids = F.pad(ids, (self.leading, self.others - self.leading), value=-1)
         return ids.view([1 if dim in (0, self.channel_dim) else n for dim, n in enumerate(shape)])
 
+    def total(self, activations: Tensor) -> Tensor:
+        """The sum over each cell's channels: (B, cells)."""
+        wide = torch.promote_types(activations.dtype, torch.float32)
+        sums = activations.sum(self.channel_dim, dtype=wide).flatten(1)
+        return sums[:, self.leading : self.leading + self.rows * self.columns]
+
     def over_image(self, values: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
         """Values (K, B, cells) as images (K, B, H, W)."""
         left, right, top, bottom = self.margins
@@ -69,9 +75,36 @@ class Cells:
 
 
 def locate_cells(trace: Trace, wanted: Sequence[Hidden]) -> dict[Hidden, Cells]:
-    """The cells of those tensors that have a reading which agrees with the measured places."""
+    """The cells of those tensors that have any.
+
+    A tensor to which the graph carries the positions of an earlier one takes its cells from that.
+    The probes stop after the last of the others, which in most models is one of the first layers.
+    """
     first = next((hidden for hidden in trace.bottlenecks if hidden.follows_weights), None)
-    probed = [hidden for hidden in trace.hidden if hidden in wanted or hidden is first]
+    ordered = [hidden for hidden in trace.hidden if hidden in wanted or hidden is first]
+    sources = trace.sources_of_positions(ordered)
+    measured = _measured(trace, [one for one in ordered if one not in sources], first)
+    found = dict(measured)
+    for hidden, source in sources.items():
+        if source in found and (cells := _carried(found[source], source, hidden)):
+            found[hidden] = cells
+    if any(one not in found for one in sources):  # Their sources may be too blurred to be read.
+        found = _measured(trace, ordered, first)
+    return {hidden: found[hidden] for hidden in wanted if hidden in found}
+
+
+def _carried(cells: Cells, source: Hidden, hidden: Hidden) -> Cells | None:
+    """The same cells, or after a convolution or a pooling those of a coarser grid."""
+    before, after = source.values.shape, hidden.values.shape
+    if before == after:
+        return cells
+    if len(before) == len(after) == 4 and cells.channel_dim == 1 and cells.size == before[2:]:
+        return replace(cells, rows=after[2], columns=after[3])
+    return None
+
+
+def _measured(trace: Trace, probed: Sequence[Hidden], first: Hidden | None) -> dict[Hidden, Cells]:
+    """The cells of those tensors that have a reading which agrees with the measured places."""
     noise, size = _noise(trace.inputs), trace.inputs.shape[2:]
     ramps = 1 + _centres([Cells(size[0], size[1], 1)])[0].T.view(2, *size)
     changes = [trace.changes(noise * scale, probed) for scale in (1, *ramps)]
@@ -85,7 +118,7 @@ def locate_cells(trace: Trace, wanted: Sequence[Hidden]) -> dict[Hidden, Cells]:
             found[hidden] = reading.cells
             if hidden is first:
                 margins = _margins(trace, hidden, reading, noise, even[hidden])
-    return {hidden: replace(found[hidden], margins=margins) for hidden in wanted if hidden in found}
+    return {hidden: replace(cells, margins=margins) for hidden, cells in found.items()}
 
 
 def _noise(images: Tensor) -> Tensor:

@@ -24,9 +24,15 @@ LISTED_CANDIDATES = 30
 
 
 class Layer(NamedTuple):
+    hidden: Hidden
     site: Site
     cells: Cells
     is_bottleneck: bool
+
+    def step_from(self, start: Tensor) -> Tensor:
+        """From these activations to the image's. Tokens that are no cell stay as on the image."""
+        end = self.hidden.values
+        return torch.where(self.cells.mask(end.shape).to(end.device) < 0, 0, end - start)
 
 
 def choose_layers(trace: Trace, baselines: Tensor, wanted: Layers | None) -> list[Layer]:
@@ -37,7 +43,9 @@ def choose_layers(trace: Trace, baselines: Tensor, wanted: Layers | None) -> lis
     usable = _before_spill(trace, baselines, _up_to_last_usable(trace, baselines, bottlenecks))
     if not usable:
         _refuse(trace, f"The class map found no layer to use. {_cause(trace, bool(bottlenecks))}")
-    return [Layer(one.site(), usable[one], True) for one in dict.fromkeys(_default_layers(usable))]
+    return [
+        Layer(one, one.site(), usable[one], True) for one in dict.fromkeys(_default_layers(usable))
+    ]
 
 
 def _up_to_last_usable(
@@ -51,8 +59,7 @@ def _up_to_last_usable(
     is_regional, order = False, list(layers.items())
     for count in range(len(order), 0, -1):
         hidden, cells = order[count - 1]
-        pull = trace.gradient(hidden).abs().amax(cells.channel_dim).flatten(1)
-        pull = pull[:, cells.mask(hidden.values.shape).flatten() >= 0]
+        pull = cells.total(trace.gradients([hidden])[0].abs())
         if pull.any():
             is_regional |= bool(((pull == 0).float().mean(1) >= UNREAD_SHARE).any())
             if not (is_regional and _misses_a_cause(trace, baselines, pull, cells)):
@@ -84,7 +91,8 @@ def _before_spill(
 
     A stage goes whole, as its layers that just pass are mostly noise. A lone one loses its end.
     """
-    spill, kept = Spill(trace, baselines, list(layers)), dict(layers)
+    spill = Spill(trace, baselines, list(layers))
+    kept = {one: cells for one, cells in layers.items() if one in spill.changes}
     while kept and any(spill.shows_in(one, kept[one]) for one in _default_layers(kept)):
         _, last = kept.popitem()
         kept = {one: cells for one, cells in kept.items() if cells.size != last.size} or kept
@@ -115,7 +123,9 @@ def _given_layers(trace: Trace, wanted: Layers) -> list[Layer]:
     for module, label in modules.items():
         if (hidden := next((one for one in located if module in one.layers), None)) is None:
             _refuse(trace, f"The layer {_label(label)!r} does not suit: {_fault(trace, module)}.")
-        layers.append(Layer(hidden.site(module), located[hidden], hidden in trace.bottlenecks))
+        layers.append(
+            Layer(hidden, hidden.site(module), located[hidden], hidden in trace.bottlenecks)
+        )
     return layers
 
 

@@ -28,12 +28,14 @@ class PreparedImage:
     Attributes:
         forward: The model, which gives each class's logit less that of `against`.
         arguments: `inputs`, `baselines`, `target` and `feature_mask`, as `attribute` takes them.
+        scores: What `forward` gives for the photograph: (1, classes).
         stride: The patches that join at each step of `explain_image`'s coarse walks.
         image: The crop that the model saw: (H, W, 3) uint8.
     """
 
     forward: Scores
     arguments: dict[str, Any]
+    scores: Tensor
     feature_names: list[str] | None
     n_features: int
     stride: int
@@ -93,6 +95,7 @@ def prepare_image(
     return PreparedImage(
         forward=Scores(model, question),
         arguments={**arguments, "target": question.target},
+        scores=question.scores(own),
         feature_names=feature_names,
         n_features=n_features,
         stride=max(1, round(n_features / STEPS_PER_WALK)),

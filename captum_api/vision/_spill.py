@@ -29,8 +29,6 @@ class Spill:
         self.changes = trace.changes(step * self.windows.to(step), wanted)
 
     def shows_in(self, hidden: Hidden, cells: Cells) -> bool:
-        if hidden not in self.changes:
-            return False
         is_cell = cells.mask(hidden.values.shape).flatten() >= 0
         values, changes = (
             tensor.movedim(cells.channel_dim, -1).flatten(1, -2).cpu().float()[:, is_cell]

@@ -1,10 +1,11 @@
+import copy
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from captum.attr import LayerIntegratedGradients
+from captum.attr import LayerDeepLift, LayerIntegratedGradients
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from skimage.data import chelsea
@@ -13,9 +14,8 @@ from torch.nn import functional as F
 from torchvision import transforms
 
 from captum_api import Explanation, compare, diagnostics, fast_copy
-from captum_api.masks import patch_mask
 from captum_api.vision import ClassMap, class_map, prepare_image
-from captum_api.vision._class_map import SMOOTHING
+from captum_api.vision._method import SMOOTHING
 from captum_api.visualization import plot_bars, plot_image
 from naive import close
 
@@ -24,11 +24,11 @@ PREPROCESS = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5
 INPUTS = PREPROCESS(PHOTOGRAPH)[None]
 
 
-def network():
+def network(bend=nn.Tanh, inplace=True):
     def stage(channels):
-        return nn.Sequential(nn.Conv2d(channels, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(True))
+        return nn.Sequential(nn.Conv2d(channels, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(inplace))
 
-    head = nn.Sequential(nn.Flatten(), nn.Linear(32, 8), nn.Tanh(), nn.Linear(8, 4))
+    head = nn.Sequential(nn.Flatten(), nn.Linear(32, 8), bend(), nn.Linear(8, 4))
     model = nn.Sequential(stage(3), stage(8), stage(8), stage(8), head).eval()
     for weight in model.parameters():
         if weight.ndim > 1:
@@ -62,13 +62,10 @@ def class_token_held(model, layer):
         yield
 
 
-def by_captum(model, layers, target):
-    """The documented recipe, from Captum's Integrated Gradients and SciPy's filter."""
+def blended(layers):
+    """The documented blend of some layers' credit, with SciPy's filter."""
     total = 0
-    for layer in layers:
-        method = LayerIntegratedGradients(lambda x: getattr(y := model(x), "logits", y), layer)
-        with class_token_held(model, layer):
-            values = method.attribute(INPUTS, target=target, n_steps=50).detach()
+    for values in map(torch.detach, layers):
         cells = values.sum(1) if values.ndim == 4 else values[:, 1:].sum(2).view(1, 4, 4)
         pixels = F.interpolate(cells[None], 32, mode="bilinear")[0, 0].numpy()
         smooth, weights = (
@@ -78,12 +75,78 @@ def by_captum(model, layers, target):
     return torch.from_numpy(total).view(4, 8, 4, 8).mean((1, 3)).view(1, 16)
 
 
+def by_paths(model, layers, target):
+    for layer in layers:
+        method = LayerIntegratedGradients(lambda x: getattr(y := model(x), "logits", y), layer)
+        with class_token_held(model, layer):
+            yield method.attribute(INPUTS, target=target, n_steps=100)
+
+
+def by_soft_steps(model, target):
+    def soften(_, args, output):
+        (z,) = args
+        gate = torch.sigmoid(2 * z / z.std((2, 3), correction=0, keepdim=True)).detach()
+        return output.detach() + gate * (z - z.detach())
+
+    for depth in (2, 3, 4):
+        head, tail = model[:depth], copy.deepcopy(model[depth:])
+        for stage in tail[:-1]:
+            stage[2].register_forward_hook(soften)
+        a = head(INPUTS)
+        yield torch.autograd.grad(tail(a)[0, target], a)[0] * (a - head(0 * INPUTS))
+
+
 @pytest.mark.parametrize("build", [network, transformer])
-def test_the_map_is_a_blend_of_layer_integrated_gradients(build):
+def test_paths_give_a_blend_of_layer_integrated_gradients(build):
     model = build()
     layers = model[1:4] if build is network else blocks(model)[2:5]
-    found = class_map(model, PHOTOGRAPH, PREPROCESS, target=1, grid=4, n_samples=1000)
-    close(found.values, by_captum(model, layers, 1), 0.03)
+    found = class_map(model, PHOTOGRAPH, PREPROCESS, target=1, grid=4, n_samples=60)
+    close(found.values, blended(by_paths(model, layers, 1)), 0.06)
+    assert class_map(model, PHOTOGRAPH, PREPROCESS).estimator == found.estimator == "bisection"
+
+
+@pytest.mark.filterwarnings("ignore:Setting forward")
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_network_of_relus_gives_a_blend_of_deeplift_and_soft_steps(inplace):
+    model, tried = network(nn.Identity, False), network(nn.Identity, inplace)
+    tried.load_state_dict(model.state_dict())
+    found = class_map(tried, PHOTOGRAPH, PREPROCESS, target=1, grid=4)
+    lifted = [LayerDeepLift(model, layer).attribute(INPUTS, target=1) for layer in model[1:4]]
+    assert found.estimator == "secant"
+    close(found.values, blended([*lifted, *by_soft_steps(model, 1)]) / 2, 0.01)
+
+
+def test_a_bend_that_no_secant_covers_is_noticed():
+    model = network(nn.ReLU)
+    assert class_map(model, PHOTOGRAPH, PREPROCESS, target=1).estimator == "secant"
+    model[2][2] = nn.Softsign()
+    assert class_map(model, PHOTOGRAPH, PREPROCESS, target=1).estimator == "bisection"
+
+
+def test_few_points_find_a_steep_stretch_that_even_ones_miss():
+    image = torch.zeros(1, 1, 8, 8)
+    image[..., 0, 0] = image[..., 7, 7] = 1
+    layer = nn.Conv2d(1, 1, 1, bias=False)
+    nn.init.ones_(layer.weight)
+
+    def forward(x):
+        a = layer(x)[:, 0]
+        return ((64 * (a[:, 0, 0] - 0.3)).clamp(0, 1) + 0.1 * a[:, 7, 7])[:, None]
+
+    found = ClassMap(forward).attribute(image, target=0, n_samples=8)[0, 0]
+    assert 5 < found[0, 0] / found[7, 7] < 20  # The true ratio is 10.
+
+
+def test_the_model_is_left_as_it_was():
+    model = network(nn.ReLU)
+
+    def slopes():
+        return torch.autograd.grad(model(x := INPUTS.clone().requires_grad_()).sum(), x)[0]
+
+    before = slopes()
+    assert class_map(model, PHOTOGRAPH, PREPROCESS).estimator == "secant"
+    assert torch.equal(slopes(), before) and all(p.grad is None for p in model.parameters())
+    assert not any(one._forward_hooks or one._backward_hooks for one in model.modules())
 
 
 def test_the_explanation_is_whole(tmp_path):
@@ -102,40 +165,25 @@ def test_the_explanation_is_whole(tmp_path):
     assert "Class map" in plot_bars(loaded).axes[0].get_xlabel()
 
 
-def test_opposite_questions_give_opposite_maps():
-    model = network()
+@pytest.mark.parametrize("bend", [nn.Tanh, nn.ReLU])
+def test_opposite_questions_give_opposite_maps_whatever_the_seed(bend):
+    model = network(bend)
     first, second = (
-        class_map(model, PHOTOGRAPH, PREPROCESS, target=a, against=b, seed=3).values
+        class_map(model, PHOTOGRAPH, PREPROCESS, target=a, against=b, seed=a)
         for a, b in ((0, 1), (1, 0))
     )
-    assert first.std() > 0.5
-    close(first, -second)
+    assert first.values.std() > 0.5 and not first.std_error.any()
+    close(first.values, -second.values)
 
 
-def test_the_error_covers_the_truth_and_is_not_vast():
-    method, mask = ClassMap(network()), patch_mask(INPUTS, 4)
-    truth = method.explain(INPUTS, 0, 1, feature_mask=mask, n_samples=400).values
-    runs = [method.explain(INPUTS, 0, 1, feature_mask=mask, seed=seed) for seed in range(12)]
-    ratios = torch.cat([(run.values - truth).abs() / run.std_error for run in runs])
-    assert (ratios < 2).float().mean() > 0.9 and ratios.mean() > 0.15
-    assert method.explain(INPUTS, 0, 1, n_samples=1).std_error.isnan().all()
-
-
-def test_a_batch_is_its_examples_and_seeds_repeat():
-    model, images = network(), torch.cat([INPUTS, INPUTS.flip(2)])
+@pytest.mark.parametrize("bend", [nn.Tanh, nn.ReLU])
+def test_a_batch_is_its_examples(bend):
+    model, images = network(bend), torch.cat([INPUTS, INPUTS.flip(2)])
     method, scale = ClassMap(lambda x, s: model(x) * s), torch.tensor([[1.0], [-1.0]])
-    torch.manual_seed(5)
     together = method.attribute(images, 0.1, [2, 3], scale)
     for row in range(2):
-        torch.manual_seed(5)
-        alone = ClassMap(model).attribute(images[row, None], 0.1, 2 + row, perturbations_per_eval=1)
-        close(together[row], scale[row] * alone[0], 1e-4)
-
-
-def test_a_model_that_mixes_its_batch_gets_one_point_at_a_time():
-    model = network()
-    mixed = ClassMap(lambda x: (y := model(x)) / len(y)).attribute(INPUTS, target=0, seed=0)
-    close(mixed, ClassMap(model).attribute(INPUTS, target=0, seed=0), 1e-4)
+        alone = ClassMap(model).attribute(images[row, None], 0.1, 2 + row)
+        close(together[row], scale[row] * alone[0], 1e-3)
 
 
 def test_baselines_and_regions():
@@ -159,16 +207,16 @@ def test_copies_and_other_precisions_give_the_same_map():
         fast_copy(model, INPUTS, dtype=torch.bfloat16),
         model.double(),
     )
-    for copy, tolerance in zip(copies, (1e-3, 0.4, 1e-3), strict=True):
-        found = class_map(copy, PHOTOGRAPH, PREPROCESS, target=1, seed=0)
+    for other, tolerance in zip(copies, (1e-3, 0.4, 1e-3), strict=True):
+        found = class_map(other, PHOTOGRAPH, PREPROCESS, target=1, seed=0)
         close(found.values, expected, tolerance)
 
 
 def test_the_first_blocks_of_a_transformer_do_not_run_for_each_sample():
     model, rows = transformer(), []
     blocks(model)[0].register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
-    ClassMap(model).attribute(INPUTS, target=0, n_samples=50)
-    assert sum(rows) <= 7
+    ClassMap(model).attribute(INPUTS, target=0, n_samples=10)
+    assert sum(rows) <= 4
 
 
 def test_check_and_compare_run_it():

@@ -39,9 +39,9 @@ def chosen(model, image=IMAGE):
     return {names[layer.site.layer]: layer.cells for layer in layers}
 
 
-def heat(model, image=IMAGE, layers=None, baseline=None, grid=8):
+def heat(model, image=IMAGE, layers=None, baseline=None, grid=8, **options):
     found = ClassMap(model, layers).explain(
-        image, baseline, 0, None, patch_mask(image, grid), seed=0
+        image, baseline, 0, None, patch_mask(image, grid), **options
     )
     return found.values.view(grid, grid)
 
@@ -333,7 +333,7 @@ def test_the_candidates_of_a_function_can_be_named():
     a, b = residual(), nn.Sequential(nn.Flatten(), nn.Linear(3072, 4))
     with pytest.raises(ValueError, match=r"candidates: stem, inner, down, side\.$"):
         heat(lambda x: a(x) + b(x))
-    close(heat(lambda x: a(x) + b(x), layers="down"), heat(a, layers="down"), 1e-4)
+    close(heat(lambda x: a(x) + b(x), layers="down"), heat(a, layers="down", n_samples=8), 1e-4)
 
 
 def test_layers_may_be_given_by_name_or_as_modules():

@@ -4,24 +4,35 @@ import argparse
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..._task import find_class, name_classes
+from ..._task import Question, find_class, name_classes
 from ...acceleration import fast_copy, has_fast_bfloat16
 from ...estimators import SLOPE_ESTIMATORS
-from ...vision import prepare_image
+from ...explanation import Explanation
+from ...vision import MapMaker, prepare_image
 from ...visualization import plot_backups, plot_image
 from .._folder import RECORD, Folder, read_summary
 from .._inputs import namer, public_name
 from .._models import pick_device
 from .._output import feature_table, json_rows, json_summary
 from ._labels import read_labels
-from ._maps import CLASS_FILE, MAIN_FILE, Maps, Subject, api_estimator, make_maps
+from ._maps import (
+    CLASS_FILE,
+    MAIN_FILE,
+    Maps,
+    Subject,
+    api_estimator,
+    class_effort,
+    make_maps,
+    takes_batches,
+)
 from ._models import count_channels, imagenet_ids, imagenet_names, load_classifier
 from ._photographs import read_photograph
 from ._studies import Studies
@@ -36,6 +47,15 @@ GREY = (
 )
 
 
+class Asked(NamedTuple):
+    """A photograph with its question, and its class map if a batch has made that."""
+
+    subject: Subject
+    question: dict[str, Any]
+    predicted: Question
+    by_class: Explanation | None = None
+
+
 class Explainer:
     """Loads the model and checks the arguments against it, before any photograph is explained.
 
@@ -47,6 +67,7 @@ class Explainer:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.truth: dict[Path, int] = {}
+        self._ahead: dict[Path | None, Asked] = {}
         device = pick_device(args.device)
         labels = None if args.labels is None else read_labels(args.labels)
         model, self.preprocess, own_names, self.commit = load_classifier(
@@ -116,19 +137,39 @@ class Explainer:
         """An array from a file is the model's input as it is."""
         return torch.clone if isinstance(photograph, Tensor) else self.preprocess
 
-    def explain(
-        self, path: Path | None, out: Folder, show: Callable[[str], object] = lambda text: None
-    ) -> str:
-        """Write the results into ``out``, ``show`` each report when it is ready, return a line."""
-        args = self.args
-        source, photograph = str(path or "chelsea"), read_photograph(path, self.channels)
+    def _ask(self, path: Path | None) -> Asked:
+        photograph = read_photograph(path, self.channels)
         subject: Subject = self.model, photograph, self._preprocess_of(photograph)
-        if self.channels == 1 and args.weights and not isinstance(photograph, Tensor):
+        if self.channels == 1 and self.args.weights and not isinstance(photograph, Tensor):
             warnings.warn(GREY, stacklevel=1)
         question: dict[str, Any] = self.question | {"target": None, "against": None}
         predicted = prepare_image(*subject, **question).forward.question
         question = {**self.question, "against": self._rival(path, predicted.target)}
-        maps = make_maps(args, subject, question, self.gradient_model)
+        return Asked(subject, question, predicted)
+
+    def look_ahead(self, paths: list[Path]) -> None:
+        """Makes their class maps in batches. What fails here is tried alone, and named then."""
+        self._ahead.clear()
+        if not takes_batches(self.args):
+            return
+        asked, prepared = {}, []
+        for path in paths:
+            with suppress(Exception):
+                one = self._ask(path)
+                prepared.append(prepare_image(*one.subject, **one.question))
+                asked[path] = one
+        with suppress(Exception):
+            maps = MapMaker(**class_effort(self.args)).in_batches(prepared, show_progress=False)
+            for (path, one), found in zip(asked.items(), maps, strict=True):
+                self._ahead[path] = one._replace(by_class=found)
+
+    def explain(
+        self, path: Path | None, out: Folder, show: Callable[[str], object] = lambda text: None
+    ) -> str:
+        """Write the results into ``out``, ``show`` each report when it is ready, return a line."""
+        args, source = self.args, str(path or "chelsea")
+        subject, question, predicted, by_class = self._ahead.pop(path, None) or self._ask(path)
+        maps = make_maps(args, subject, question, self.gradient_model, by_class)
         record: dict[str, Any] = {"photograph": self.name_of(path) if path else source}
         record |= {"model": public_name(args.model), "against": question["against"]}
         record["predicted"] = {
@@ -156,9 +197,10 @@ class Explainer:
 
     def _record(self, maps: Maps) -> dict[str, Any]:
         table = feature_table(maps.main)
+        panels = {name: {"noise": note or None} for name, note in maps.notes.items()}
         if maps.by_class:
             table["class_map"] = maps.by_class.to_frame()["value"]
-        panels = {name: {"noise": note or None} for name, note in maps.notes.items()}
+            panels["class"]["method"] = maps.by_class.estimator
         run = {"baseline": self.args.baseline, "seed": self.args.seed}
         return json_summary(maps.main) | run | {"maps": panels, "features": json_rows(table)}
 

@@ -59,13 +59,18 @@ class Maps:
 
 
 def make_maps(
-    args: Namespace, subject: Subject, question: dict[str, Any], gradient_model: nn.Module | None
+    args: Namespace,
+    subject: Subject,
+    question: dict[str, Any],
+    gradient_model: nn.Module | None,
+    by_class: Explanation | None,
 ) -> Maps:
+    """`by_class` is the class map, if a batch has made it already."""
     model, photograph, preprocess = subject
-    names, by_class = list(args.maps or MAPS), None
+    names = list(args.maps or MAPS)
     shared: dict[str, Any] = question | {"seed": args.seed, "show_progress": shows_progress()}
     effort = given_options(args)
-    if "class" in names:
+    if "class" in names and by_class is None:
         try:
             searches = {"evidence": args.evidence, "backups": names == ["class"] and args.backups}
             options = shared | class_effort(args) | searches
@@ -100,8 +105,13 @@ def api_estimator(args: Namespace) -> str | None:
 
 
 def class_effort(args: Namespace) -> dict[str, Any]:
-    """Under a tolerance, ``--n-samples`` is only a cap on the walks."""
-    return {} if args.tolerance else _given({"n_samples": args.n_samples})
+    """Beside other maps, ``--n-samples`` counts their walks."""
+    return {"n_samples": args.n_samples} if args.maps == ["class"] else {}
+
+
+def takes_batches(args: Namespace) -> bool:
+    """A search for evidence or backups takes far longer than the map that leads it."""
+    return "class" in (args.maps or MAPS) and not (args.evidence or args.backups)
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         explainer.truth = read_truth(args.truth, items, explainer.class_of, explainer.n_unnamed)
     masks = find_masks(args.masks, items) if args.masks else {}
     reporter = Reporter(explainer, {item.label: item.value for item in items}, masks)
-    steps = explainer.explain, reporter.write, files, explainer.is_current
+    steps = explainer.explain, reporter.write, files, explainer.is_current, explainer.look_ahead
     return run_job(out, _settings(args, explainer), items, *steps)
 
 

@@ -119,7 +119,7 @@ def test_the_side_is_that_to_which_the_output_moved(flag, side, value, capsys):
 
 def test_a_map_from_one_walk_is_labelled(titles, capsys):
     assert run("--grid 6 --maps class,api --n-samples 1") == 0
-    assert titles == ["Class map (noise unknown)", "API (noise unknown)"]
+    assert titles == ["Class map", "API (noise unknown)"]
     assert record()["maps"]["api"] == {"noise": "noise unknown"}
     assert "API: noise unknown; raise --n-samples" in capsys.readouterr().out
 
