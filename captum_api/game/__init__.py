@@ -19,6 +19,5 @@ from ._recording import read_sites
 from ._sites import Site
 from ._subgame import Subgame
 from ._switches import eagerly
-from ._tail import tails_after
 from ._text_game import ScoreGame, TextGame
 from ._trace import Hidden, Trace

@@ -35,7 +35,8 @@ class Tail(nn.Module):
     """Takes activations for K stacked batches, and gives the model's output for them.
 
     The model is not cut, so a path around the layer keeps the input's values. A shortcut is
-    taken only after it has reproduced the outputs of the way that it replaces.
+    taken only after it has reproduced the outputs of the way that it replaces. Who names a `route`
+    checks it, and passes one batch at a time.
 
     What reaches a layer after the first may differ from what was recorded there. So each of its
     tensors has a *gate*: where that is 1, the model keeps what it has computed afresh.
@@ -53,7 +54,7 @@ class Tail(nn.Module):
         inputs: Kept,
         recordings: Sequence[Recording],
         output: Tensor,
-        may_stack: bool,
+        route: Route | None = None,
     ) -> None:
         super().__init__()
         # As a child, so that a game sees the dropout and the precision of the real model.
@@ -65,17 +66,23 @@ class Tail(nn.Module):
         self.places = {one.site: range(*own) for one, own in zip(recordings, ends, strict=True)}
         self.gated = [i for i in range(len(recorded)) if i not in self.places[self.site]]
         self.activations = (*recorded, *(torch.ones_like(recorded[i]) for i in self.gated))
+        self._graph_starts_at_layer = True
+        self.route, self.stacks = (route, False) if route else self._fastest_route()
+
+    def _fastest_route(self) -> tuple[Route, bool]:
+        """And whether it takes stacked batches."""
         halved = [_every_other(tensor) for tensor in self.activations]
-        alone = self._attempt(Route.WIDENED, halved) if may_stack else None
+        alone = self._attempt(Route.WIDENED, halved)
         stacking = self._first_that_stacks([Route.WIDENED, Route.REPEATED], halved, alone)
         # A module with side effects, or with noise, cannot be replayed.
-        replays = stacking or self.agree(self._attempt(Route.WIDENED, self.activations), output)
-        alone = alone if replays or not may_stack else self._attempt(Route.PLAIN, halved)
+        replays = stacking or self.replays()
+        alone = alone if replays else self._attempt(Route.PLAIN, halved)
         stacking = stacking or self._first_that_stacks([Route.PLAIN], halved, alone)
         # Single batches take the same route, so that their footprint holds for stacked ones.
-        self.route = stacking or (Route.REPEATED if replays else Route.PLAIN)
-        self.stacks = stacking is not None
-        self._graph_starts_at_layer = True
+        return stacking or (Route.REPEATED if replays else Route.PLAIN), stacking is not None
+
+    def replays(self) -> bool:
+        return self.agree(self._attempt(Route.WIDENED, self.activations), self.output)
 
     def forward(self, *activations: Tensor) -> Any:
         """A graph starts at the layer if it can.
@@ -159,19 +166,11 @@ def _every_other(tensor: Tensor) -> Tensor:
 
 
 def tails_after(
-    model: Model,
-    inputs: Sequence[Tensor],
-    sites: Sequence[Site],
-    *,
-    jointly: bool = False,
-    stacking: bool = True,
+    model: Model, inputs: Sequence[Tensor], sites: Sequence[Site], *, jointly: bool = False
 ) -> list[Tail]:
-    """The tail of each site, or `jointly` one tail of them all, from one forward pass.
-
-    Without `stacking`, a tail takes one batch at a time, and needs a third of the trials.
-    """
+    """The tail of each site, or `jointly` one tail of them all, from one forward pass."""
     recordings, output = record(model, inputs, sites)
     with forward_mode():
         kept = Kept(tuple(inputs), len(inputs[0]))
     groups = [recordings] if jointly else [[one] for one in recordings]
-    return [Tail(model, kept, group, output, stacking) for group in groups]
+    return [Tail(model, kept, group, output) for group in groups]

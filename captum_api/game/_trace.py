@@ -16,9 +16,10 @@ from ._arguments import LARGEST, check_target, largest_outputs, target_positions
 from ._evaluation import forward_mode
 from ._model import Model, as_output_tensor, unwrap
 from ._noise import generator_states, is_noisy
-from ._recording import watching_calls
+from ._recording import Kept, Recording, watching_calls
 from ._sites import Site, activation_places, top_level
 from ._switches import eagerly
+from ._tail import Route, Tail
 
 # Steps of the graph that leave each position where it is, or only coarsen the grid.
 _KEEPS_PLACES = re.compile(
@@ -69,6 +70,8 @@ class Trace:
     def __init__(self, model: Model, inputs: Tensor, target: Any) -> None:
         self.model, self.inputs = model, inputs
         self.calls: Counter[nn.Module] = Counter()
+        # For each module, the outermost calls that ended before it began, and then its own.
+        self._results: dict[nn.Module, list[tuple[nn.Module, Any]]] = {}
         states = generator_states()
         with torch.inference_mode(False), torch.enable_grad():
             first = inputs.clone().requires_grad_().clone()
@@ -92,17 +95,19 @@ class Trace:
 
     def _watch(self, inputs: Tensor) -> tuple[list[Hidden], Tensor]:
         found: dict[tuple[GradientEdge, int], Hidden] = {}
-        depth, met_weights = 0, False
+        finished: list[tuple[nn.Module, Any]] = []
+        starts: list[int] = []
+        met_weights = False
 
         def began(module: nn.Module) -> None:
-            nonlocal depth, met_weights
-            depth += 1
+            nonlocal met_weights
+            starts.append(len(finished))
             self.calls[module] += 1
             met_weights = met_weights or any(True for _ in module.parameters(recurse=False))
 
         def ended(module: nn.Module, output: Any) -> None:
-            nonlocal depth
-            depth -= 1
+            finished[starts.pop() :] = [(module, output)]
+            self._results[module] = list(finished)
             for dim in (0, 1):
                 tensor = _sole_tensor(output, len(inputs), dim)
                 if tensor is not None and tensor.grad_fn is not None and tensor.ndim in (3, 4):
@@ -110,7 +115,7 @@ class Trace:
                     if (edge, dim) not in found:
                         values = tensor.detach().movedim(dim, 0).clone()
                         found[edge, dim] = Hidden(values, dim, edge, met_weights)
-                    found[edge, dim].layers[module] = depth
+                    found[edge, dim].layers[module] = len(starts)
 
         output = self._run(inputs, began, ended)
         return list(found.values()), output
@@ -183,6 +188,25 @@ class Trace:
                     if source := next(filter(None, map(by_node.get, self._before[node])), None):
                         sources[hidden] = source
         return sources
+
+    def tails(self, sites: dict[Site, Hidden]) -> list[Tail]:
+        """What follows each site. Earlier modules give this pass's results, if that works."""
+        rows, output = len(self.inputs), self.output.detach()
+
+        @forward_mode()
+        def tail(site: Site, route: Route) -> Tail:
+            *earlier, (_, own) = ((one, Kept(out, rows)) for one, out in self._results[site.layer])
+            recording = Recording(site, 0, (sites[site].values,), earlier, own)
+            return Tail(self.model, Kept((self.inputs,), rows), [recording], output, route)
+
+        tails = [tail(site, Route.REPEATED) for site in sites]
+        # The deepest leaves out all that the others do, unless a path goes around one of them.
+        deepest = max(sites.values(), key=self.hidden.index)
+        is_chain = all(hidden in self.bottlenecks for hidden in sites.values())
+        if all(one.replays() for one in tails if sites[one.site] is deepest or not is_chain):
+            return tails
+        self.require_steady()
+        return [tail(site, Route.PLAIN) for site in sites]
 
     def require_steady(self) -> None:
         known = self.explained(self.inputs)

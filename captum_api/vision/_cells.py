@@ -82,6 +82,7 @@ def locate_cells(trace: Trace, wanted: Sequence[Hidden]) -> dict[Hidden, Cells]:
     """
     first = next((hidden for hidden in trace.bottlenecks if hidden.follows_weights), None)
     ordered = [hidden for hidden in trace.hidden if hidden in wanted or hidden is first]
+    ordered = [one for one in ordered if one.values[0].squeeze().ndim > 1]  # Others are pooled.
     sources = trace.sources_of_positions(ordered)
     measured = _measured(trace, [one for one in ordered if one not in sources], first)
     found = dict(measured)

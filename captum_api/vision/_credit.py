@@ -1,6 +1,5 @@
 """Each cell's credit for the output's change from the baseline, in the class map's layers."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,18 +11,16 @@ from ..explanation import Run
 from ..game import (
     Gates,
     Model,
-    OnBatch,
     Trace,
     integrate,
     read_sites,
     secant,
     soft_step,
-    tails_after,
 )
 from ._layers import Layer, Layers, choose_layers
 
-# The points on a layer's path. These were chosen by measurement: see docs/results/class-maps.md.
-POINTS, POINTS_BESIDE_CLASS_TOKEN = 8, 2
+# The points on a path. Few suffice beside secants or a class token: see docs/results/class-maps.md.
+POINTS, FEW_POINTS = 8, 2
 # How far a layer's credit may miss the output's change, as a share of all its credit.
 MOST_UNEXPLAINED = 0.01
 
@@ -54,7 +51,7 @@ def credit_cells(
     points: int | None,
     show_progress: bool,
 ) -> Credit:
-    """By the ReLUs' secants if they account for the change, and otherwise along each path."""
+    """By the ReLUs' gates where that can be checked, and otherwise along each layer's path."""
     points = None if points is None else check_count("n_samples", points)
     with Gates() as gates:
         trace = Trace(model, images, target)
@@ -67,22 +64,37 @@ def credit_cells(
         whole.detach().flatten()[trace.positions] for whole in (trace.output, outputs)
     )
     steps = {layer: layer.step_from(start) for layer, (start,) in zip(layers, starts, strict=True)}
+    by_gates = []
     if points is None and gates.match(at_baseline):
-        with gates.sloped(secant, at_baseline):
-            cells = _in_one_pass(trace, steps)
-        if all(_adds_up(credit, output - baseline_output) for _, credit in cells):
-            with gates.sloped(soft_step, at_baseline):
-                cells += _in_one_pass(trace, steps)
-            run = Run(estimator="secant", n_samples=0, n_evaluations=2)
-            return Credit(cells, output, baseline_output, trace.target, run)
+        by_gates = _by_gates(trace, steps, gates, at_baseline, output - baseline_output)
     del gates, at_baseline
-    points = points or (POINTS_BESIDE_CLASS_TOKEN if layers[0].cells.others else POINTS)
-    run = Run(estimator="bisection", n_samples=points, n_evaluations=points * len(layers))
-    with tqdm(
-        None, "Class map", run.n_evaluations, file=sys.stderr, disable=not show_progress
-    ) as bar:
-        cells = _along_paths(trace, steps, baseline_output, points, bar.update)
-    return Credit(cells, output, baseline_output, trace.target, run)
+    if by_gates:  # Gates are least sure of the first layer, which has the most of them after it.
+        steps = {layers[0]: steps[layers[0]]}
+    points = points or (FEW_POINTS if by_gates or layers[0].cells.others else POINTS)
+    total, cells = points * len(steps), []
+    tails = trace.tails({layer.site: layer.hidden for layer in steps})
+    with tqdm(desc="Class map", total=total, disable=not show_progress) as bar:
+        for (layer, step), tail in zip(steps.items(), tails, strict=True):
+            path = tail, step, trace.positions, baseline_output
+            cells.append((layer, credit := integrate(*path, points, layer.cells.total, bar.update)))
+            is_flat = not step.any() or tail.agree(baseline_output, output)
+            _check(credit, layer, may_be_flat=is_flat or bool(by_gates))
+    run = Run(
+        estimator="secant" if by_gates else "bisection", n_samples=points, n_evaluations=total
+    )
+    return Credit(by_gates + cells, output, baseline_output, trace.target, run)
+
+
+def _by_gates(
+    trace: Trace, steps: dict[Layer, Tensor], gates: Gates, at_baseline: Gates, change: Tensor
+) -> list[tuple[Layer, Tensor]]:
+    """Two maps of each layer, or none if the secants do not account for the change."""
+    with gates.sloped(secant, at_baseline):
+        cells = _in_one_pass(trace, steps)
+    if not all(_adds_up(credit, change) for _, credit in cells):
+        return []
+    with gates.sloped(soft_step, at_baseline):
+        return cells + _in_one_pass(trace, steps)
 
 
 def _in_one_pass(trace: Trace, steps: dict[Layer, Tensor]) -> list[tuple[Layer, Tensor]]:
@@ -99,31 +111,14 @@ def _adds_up(credit: Tensor, change: Tensor) -> bool:
     return bool((missed < MOST_UNEXPLAINED * credit.abs().sum(1)).all())
 
 
-def _along_paths(
-    trace: Trace,
-    steps: dict[Layer, Tensor],
-    baseline_output: Tensor,
-    points: int,
-    on_batch: OnBatch,
-) -> list[tuple[Layer, Tensor]]:
-    sites = [layer.site for layer in steps]
-    tails = tails_after(trace.model, (trace.inputs,), sites, stacking=False)
-    if not tails[0].agree(trace.output.detach(), tails[0].output):
-        trace.require_steady()
-    is_flat = tails[0].agree(baseline_output, tails[0].output.flatten()[trace.positions])
-    cells = []
-    for (layer, step), tail in zip(steps.items(), tails, strict=True):
-        path = tail, step, trace.positions, baseline_output
-        credit = integrate(*path, points, layer.cells.total, on_batch)
-        if not credit.isfinite().all():
-            raise ValueError(
-                "The gradient is NaN or infinite between the baseline and the input. Pass a "
-                "baseline that the model can take."
-            )
-        if step.any() and not (credit.any() or is_flat):
-            raise ValueError(
-                f"{tail.site} has a gradient of 0 at all its positions, so the output does "
-                "not depend on them. Pass an earlier layer, or another target."
-            )
-        cells.append((layer, credit))
-    return cells
+def _check(credit: Tensor, layer: Layer, may_be_flat: bool) -> None:
+    if not credit.isfinite().all():
+        raise ValueError(
+            "The gradient is NaN or infinite between the baseline and the input. Pass a baseline "
+            "that the model can take."
+        )
+    if not (credit.any() or may_be_flat):
+        raise ValueError(
+            f"{layer.site} has a gradient of 0 at all its positions, so the output does not depend "
+            "on them. Pass an earlier layer, or another target."
+        )

@@ -333,7 +333,8 @@ def test_the_candidates_of_a_function_can_be_named():
     a, b = residual(), nn.Sequential(nn.Flatten(), nn.Linear(3072, 4))
     with pytest.raises(ValueError, match=r"candidates: stem, inner, down, side\.$"):
         heat(lambda x: a(x) + b(x))
-    close(heat(lambda x: a(x) + b(x), layers="down"), heat(a, layers="down", n_samples=8), 1e-4)
+    options = {"layers": "down", "n_samples": 1}
+    close(heat(lambda x: a(x) + b(x), **options), heat(a, **options), 1e-4)
 
 
 def test_layers_may_be_given_by_name_or_as_modules():

@@ -172,3 +172,25 @@ def test_the_studies_take_the_api_map_that_was_drawn(flags, monkeypatch):
 def test_check_tests_only_the_maps_that_were_drawn():
     assert run("--maps class --check") == 0
     assert list(json.loads(Path("out/checks.json").read_bytes())["maps"]) == ["Class map"]
+
+
+def test_a_job_makes_class_maps_in_batches_and_names_what_it_cannot_read(monkeypatch, capsys):
+    model = nn.Sequential(nn.Conv2d(3, 3, 4, 4), nn.ReLU(), nn.Flatten(), nn.Linear(192, 3)).eval()
+    rows = []
+    model.register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
+    use(model, monkeypatch)
+    Path("in").mkdir()
+    for turn in range(3):
+        Image.open("a.png").rotate(40 * turn).save(f"in/{turn}.png")
+    Path("in/1b.png").write_text("no picture")
+    assert main("image in --out out --grid 2 --maps class".split()) == 1
+    assert max(rows) == 3 and "1b.png" in capsys.readouterr().err
+    results = json.loads(Path("out/index.json").read_bytes())["results"]
+    assert len(results) == 3
+    for name, folder in results.items():
+        alone = class_map(model, f"in/{name}", ToTensor(), grid=2)
+        torch.testing.assert_close(
+            load(f"{folder}/class_map").values, alone.values, atol=1e-3, rtol=0
+        )
+        written = json.loads(Path("out", folder, "explanation.json").read_bytes())
+        assert written["maps"]["class"] == {"noise": None, "method": "secant"}
