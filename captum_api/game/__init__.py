@@ -6,7 +6,6 @@ from ._arguments import LARGEST, ONE_EXAMPLE
 from ._evaluation import forward_mode
 from ._game import Game, OnBatch
 from ._gate_game import GateGame, Parts
-from ._gates import Gates, secant, soft_step
 from ._layer_game import LayerGame
 from ._llm_attribution import without_faulty_cache
 from ._model import Model, unwrap
@@ -16,6 +15,7 @@ from ._paths import integrate
 from ._precision import Precision
 from ._prefix_tree import shared_length
 from ._recording import read_sites
+from ._relus import Relus, secant, soft_step
 from ._sites import Site
 from ._subgame import Subgame
 from ._switches import eagerly

@@ -9,8 +9,8 @@ from tqdm import tqdm
 from .._base import check_count
 from ..explanation import Run
 from ..game import (
-    Gates,
     Model,
+    Relus,
     Trace,
     integrate,
     read_sites,
@@ -51,26 +51,26 @@ def credit_cells(
     points: int | None,
     show_progress: bool,
 ) -> Credit:
-    """By the ReLUs' gates where that can be checked, and otherwise along each layer's path."""
+    """By the ReLUs' secants where that can be checked, and otherwise along each layer's path."""
     points = None if points is None else check_count("n_samples", points)
-    with Gates() as gates:
+    with Relus() as relus:
         trace = Trace(model, images, target)
     layers = choose_layers(trace, baselines, wanted)
     if trace.drew_at_random:
         trace.require_steady()
-    with Gates() as at_baseline:
+    with Relus() as at_baseline:
         starts, outputs = read_sites(model, (baselines,), [layer.site for layer in layers])
     output, baseline_output = (
         whole.detach().flatten()[trace.positions] for whole in (trace.output, outputs)
     )
     steps = {layer: layer.step_from(start) for layer, (start,) in zip(layers, starts, strict=True)}
-    by_gates = []
-    if points is None and gates.match(at_baseline):
-        by_gates = _by_gates(trace, steps, gates, at_baseline, output - baseline_output)
-    del gates, at_baseline
-    if by_gates:  # Gates are least sure of the first layer, which has the most of them after it.
+    by_relus = []
+    if points is None and relus.match(at_baseline):
+        by_relus = _by_relus(trace, steps, relus, at_baseline, output - baseline_output)
+    del relus, at_baseline
+    if by_relus:  # These are least sure of the first layer, which has the most of them after it.
         steps = {layers[0]: steps[layers[0]]}
-    points = points or (FEW_POINTS if by_gates or layers[0].cells.others else POINTS)
+    points = points or (FEW_POINTS if by_relus or layers[0].cells.others else POINTS)
     total, cells = points * len(steps), []
     tails = trace.tails({layer.site: layer.hidden for layer in steps})
     with tqdm(desc="Class map", total=total, disable=not show_progress) as bar:
@@ -78,22 +78,22 @@ def credit_cells(
             path = tail, step, trace.positions, baseline_output
             cells.append((layer, credit := integrate(*path, points, layer.cells.total, bar.update)))
             is_flat = not step.any() or tail.agree(baseline_output, output)
-            _check(credit, layer, may_be_flat=is_flat or bool(by_gates))
+            _check(credit, layer, may_be_flat=is_flat or bool(by_relus))
     run = Run(
-        estimator="secant" if by_gates else "bisection", n_samples=points, n_evaluations=total
+        estimator="secant" if by_relus else "bisection", n_samples=points, n_evaluations=total
     )
-    return Credit(by_gates + cells, output, baseline_output, trace.target, run)
+    return Credit(by_relus + cells, output, baseline_output, trace.target, run)
 
 
-def _by_gates(
-    trace: Trace, steps: dict[Layer, Tensor], gates: Gates, at_baseline: Gates, change: Tensor
+def _by_relus(
+    trace: Trace, steps: dict[Layer, Tensor], relus: Relus, at_baseline: Relus, change: Tensor
 ) -> list[tuple[Layer, Tensor]]:
     """Two maps of each layer, or none if the secants do not account for the change."""
-    with gates.sloped(secant, at_baseline):
+    with relus.sloped(secant, at_baseline):
         cells = _in_one_pass(trace, steps)
     if not all(_adds_up(credit, change) for _, credit in cells):
         return []
-    with gates.sloped(soft_step, at_baseline):
+    with relus.sloped(soft_step, at_baseline):
         return cells + _in_one_pass(trace, steps)
 
 

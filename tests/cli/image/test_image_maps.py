@@ -175,7 +175,7 @@ def test_check_tests_only_the_maps_that_were_drawn():
 
 
 def test_a_job_makes_class_maps_in_batches_and_names_what_it_cannot_read(monkeypatch, capsys):
-    model = nn.Sequential(nn.Conv2d(3, 3, 4, 4), nn.ReLU(), nn.Flatten(), nn.Linear(192, 3)).eval()
+    model = nn.Sequential(nn.Conv2d(3, 3, 4, 4), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     rows = []
     model.register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
     use(model, monkeypatch)

@@ -32,7 +32,7 @@ def soft_step(z: Tensor, z0: Tensor) -> Tensor:
     return (z / (SOFTNESS * deviation)).sigmoid_().nan_to_num_()
 
 
-class Gates(TorchFunctionMode):
+class Relus(TorchFunctionMode):
     """While it is entered, it keeps each ReLU's input and its node in the graph."""
 
     def __init__(self) -> None:
@@ -50,13 +50,13 @@ class Gates(TorchFunctionMode):
         self._nodes.append(result.grad_fn)
         return result
 
-    def match(self, other: "Gates") -> bool:
+    def match(self, other: "Relus") -> bool:
         """Whether both passes met the same ReLUs, and any at all."""
         ours, theirs = ([z.shape for z in one.inputs] for one in (self, other))
         return bool(ours) and ours == theirs
 
     @contextmanager
-    def sloped(self, slope: Slope, baseline: "Gates") -> Iterator[None]:
+    def sloped(self, slope: Slope, baseline: "Relus") -> Iterator[None]:
         def backward(z: Tensor, z0: Tensor, _: Any, incoming: Any) -> Any:
             return None if incoming[0] is None else (incoming[0] * slope(z, z0),)
 
