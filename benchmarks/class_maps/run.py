@@ -1,7 +1,7 @@
-"""The class map beside its peers, on the odd photographs, which the tuning never saw.
+"""The class map beside its peers, on `more_images`, which the tuning never saw.
 
     python -m benchmarks.class_maps.run DATA --model resnet50
-    python -m benchmarks.class_maps.run DATA --model resnet50 --parts cost --cases 2
+    python -m benchmarks.class_maps.run DATA --model resnet50 --parts cost --cases 5
 
 Run `cost` in a process of its own, since it reports the peak memory. Results are saved as they
 come, and a second run continues from there.
@@ -20,13 +20,14 @@ import pandas as pd
 import torch
 from PIL import Image
 from scipy.stats import spearmanr
-from torch import Tensor, nn
+from torch import Tensor
 
 from benchmarks.class_maps.scoring import GRID, MODELS, SIZE, Classifier, area_gaps, crop, spread
 from benchmarks.shared.saved_results import remember, show, timed
 from captum_api import diagnostics, vision
 
 OURS = "Class map"
+USUAL = [OURS, "Path", "Grad-CAM", "Finer-CAM", "LibraGrad"]
 
 
 @dataclass
@@ -49,12 +50,10 @@ class Benchmark:
 
         others = {name: partial(on_picture, peer) for name, peer in peers(self.classifier).items()}
         methods = {OURS: self.class_map} | others
-        return {name: methods[name] for name in self.names or methods}
+        return {name: methods[name] for name in self.names or USUAL if name in methods}
 
-    def class_map(
-        self, picture: Image.Image, target: int, seed: int = 0, model: nn.Module | None = None
-    ) -> Tensor:
-        model, preprocess = model or self.classifier.model, self.classifier.preprocess
+    def class_map(self, picture: Image.Image, target: int, seed: int = 0) -> Tensor:
+        model, preprocess = self.classifier.model, self.classifier.preprocess
         return vision.class_map(model, picture, preprocess, target=target, seed=seed).values[0]
 
     def inputs(self, picture: Image.Image) -> Tensor:
@@ -104,7 +103,9 @@ def areas(bench: Benchmark) -> None:
 
 
 def mosaics(bench: Benchmark) -> None:
-    labels = pd.read_csv(bench.data / "image_labels.tsv", sep="\t", index_col="file")["class_index"]
+    labels = pd.read_csv(bench.data / "more_image_labels.tsv", sep="\t", index_col="file")[
+        "class_index"
+    ]
     half, shares = SIZE // 2, {}
 
     def share(paths: list[Path], tile: int, name: str) -> float:
@@ -154,24 +155,22 @@ def weights(bench: Benchmark) -> None:
 
 
 def cost(bench: Benchmark) -> None:
-    """Each map is timed between forward passes of the unmodified model on one photograph."""
+    """Each call is timed between forward passes of the unmodified model on one photograph."""
+    model, preprocess = bench.classifier.model, bench.classifier.preprocess
+    pictures = [crop(path) for path in bench.paths[: bench.cases]]
+    forward = torch.no_grad()(partial(timed, model, bench.inputs(pictures[0])))
 
-    def in_forward_passes(picture: Image.Image, model: nn.Module) -> tuple[float, float]:
-        forward = torch.no_grad()(partial(timed, bench.classifier.model, bench.inputs(picture)))
-        before = [forward()[1] for _ in range(3)]
-        seconds = timed(bench.class_map, picture, 0, model=model)[1]
-        return seconds, seconds / statistics.median(before + [forward()[1] for _ in range(2)])
+    def in_forward_passes(given: Any) -> tuple[float, float]:
+        before = [forward()[1] for _ in range(2)]
+        seconds = timed(vision.class_map, model, given, preprocess)[1]
+        return seconds, seconds / statistics.median([*before, forward()[1]])
 
     def measure() -> dict[str, float]:
-        models, result = {"": lambda: bench.classifier.model}, {}
-        if bench.classifier.name != "vit":
-            models[", fast copy"] = lambda: bench.classifier.judge
-        for label, model in models.items():
-            runs = [in_forward_passes(crop(path), model()) for path in bench.paths[: bench.cases]]
-            seconds, passes = map(statistics.median, zip(*runs, strict=True))
-            result |= {f"seconds{label}": seconds, f"forward passes{label}": passes}
-            result.setdefault("peak GB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
-        return result
+        seconds, passes = zip(*map(in_forward_passes, pictures), strict=True)
+        result = {"seconds": statistics.median(seconds), "passes": statistics.median(passes)}
+        result |= {"fewest": min(passes), "most": max(passes)}
+        result["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        return result | {"passes, in a list of 4": in_forward_passes(pictures[:4])[1] / 4}
 
     show("Cost on one thread", pd.DataFrame([bench.remember("cost", OURS, measure)]))
 
@@ -184,7 +183,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", choices=MODELS, default="resnet18")
     parser.add_argument("--parts", choices=PARTS, nargs="+", default=list(PARTS)[:-1])
-    parser.add_argument("--methods", nargs="+", help="of the areas and the mosaics; by default all")
+    parser.add_argument("--methods", nargs="+", help="of the areas and the mosaics; see peers.py")
     parser.add_argument("--cases", type=int, default=48)
     args = parser.parse_args()
     torch.set_num_threads(1)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -63,6 +63,7 @@ class Trace:
         calls: How often each module was called.
         has_gradient: Whether the graph leads from the inputs to the output.
         drew_at_random: Whether the pass moved torch's generator on.
+        examples_differ: Whether `for_any` has decided something for all that held only for some.
         target: As given, or for None each example's largest output.
         positions: Where the explained outputs lie in the flattened output: (B,).
     """
@@ -72,6 +73,7 @@ class Trace:
         self.calls: Counter[nn.Module] = Counter()
         # For each module, the outermost calls that ended before it began, and then its own.
         self._results: dict[nn.Module, list[tuple[nn.Module, Any]]] = {}
+        self.examples_differ = False
         states = generator_states()
         with torch.inference_mode(False), torch.enable_grad():
             first = inputs.clone().requires_grad_().clone()
@@ -121,7 +123,11 @@ class Trace:
         return list(found.values()), output
 
     def _run(self, inputs: Tensor, began: Callable, ended: Callable) -> Tensor:
-        with eagerly(), watching_calls(began, ended, before_hooks=True):
+        def quickly(module: nn.Module, output: Any) -> None:
+            with torch._C.DisableTorchFunction():  # A mode would see each look at a shape.
+                ended(module, output)
+
+        with eagerly(), watching_calls(began, quickly, before_hooks=True):
             return as_output_tensor(unwrap(self.model([inputs], 1)))
 
     def _find_target(self, target: Any) -> None:
@@ -207,6 +213,12 @@ class Trace:
             return tails
         self.require_steady()
         return [tail(site, Route.PLAIN) for site in sites]
+
+    def for_any(self, verdicts: Iterable[Any]) -> bool:
+        """Whether something holds for any example, given a verdict for each."""
+        found = set(map(bool, verdicts))
+        self.examples_differ |= len(found) > 1
+        return True in found
 
     def require_steady(self) -> None:
         known = self.explained(self.inputs)

@@ -23,6 +23,7 @@ from ._score import Score
 
 # A batch holds the graph of the whole model, which for a ResNet-50 is about 1.5 GB at this size.
 BATCH_PIXELS, MOST_IN_BATCH = 4 * 224 * 224, 64
+_MISTAKES = (FileNotFoundError, TypeError, ValueError)
 
 
 def class_map(
@@ -121,10 +122,8 @@ def _for_each(classes: Any, name: str, count: int) -> Sequence[Any]:
 def _naming(place: int) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, TypeError, ValueError) as error:
-        kind = next(
-            one for one in (FileNotFoundError, TypeError, ValueError) if isinstance(error, one)
-        )
+    except _MISTAKES as error:
+        kind = next(one for one in _MISTAKES if isinstance(error, one))
         raise kind(f"image[{place}]: {error}") from error
 
 
@@ -176,13 +175,15 @@ class MapMaker:
         images = torch.cat([game.inputs[0] for game in games])
         baselines = torch.cat(list(map(baseline_images, games)))
         model = Model(_OwnQuestions(prepared), self.arguments)
+        model.precision = prepared[0].precision
         credit = credit_cells(
             model, images, baselines, 0, self.layers, self.n_samples, show_progress
         )
         alone = torch.cat([one.scores[:, one.arguments["target"]] for one in prepared])
         seen = torch.cat([one.scores.flatten() for one in prepared])
-        if len(prepared) > 1 and not agree(credit.output, alone, seen, model.half_precision):
-            raise ValueError("The model gives a photograph another output in a batch.")
+        is_as_alone = credit.is_as_alone and agree(credit.output, alone, seen, model.half_precision)
+        if len(prepared) > 1 and not is_as_alone:
+            raise ValueError("A photograph would get another map in this batch than alone.")
         maps = []
         for row, (one, game) in enumerate(zip(prepared, games, strict=True)):
             found = explanation_of(game, credit.of_example(row, one.arguments["target"]))

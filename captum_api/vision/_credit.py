@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 from tqdm import tqdm
 
@@ -27,19 +28,25 @@ MOST_UNEXPLAINED = 0.01
 
 @dataclass(frozen=True)
 class Credit:
-    """For each example: `cells` has some layers' maps (B, cells), and the outputs are (B,)."""
+    """What the layers say of a batch.
+
+    Attributes:
+        cells: Maps (B, cells), each with its layer. A layer may have several.
+        output: The explained outputs, (B,), like `baseline_output`.
+        is_as_alone: False if some examples got their layers or their method because of others.
+    """
 
     cells: list[tuple[Layer, Tensor]]
     output: Tensor
     baseline_output: Tensor
     target: Any
     run: Run
+    is_as_alone: bool
 
     def of_example(self, row: int, target: Any) -> "Credit":
         cells = [(layer, credit[row, None]) for layer, credit in self.cells]
-        return Credit(
-            cells, self.output[row, None], self.baseline_output[row, None], target, self.run
-        )
+        outputs = self.output[row, None], self.baseline_output[row, None]
+        return Credit(cells, *outputs, target, self.run, self.is_as_alone)
 
 
 def credit_cells(
@@ -66,10 +73,16 @@ def credit_cells(
     steps = {layer: layer.step_from(start) for layer, (start,) in zip(layers, starts, strict=True)}
     by_relus = []
     if points is None and relus.match(at_baseline):
-        by_relus = _by_relus(trace, steps, relus, at_baseline, output - baseline_output)
+        with relus.sloped(secant, at_baseline):
+            secants = _in_one_pass(trace, steps)
+        add_up = _add_up([credit for _, credit in secants], output - baseline_output)
+        if not trace.for_any(~add_up):
+            with relus.sloped(soft_step, at_baseline):
+                by_relus = secants + _in_one_pass(trace, steps)
     del relus, at_baseline
     if by_relus:  # These are least sure of the first layer, which has the most of them after it.
-        steps = {layers[0]: steps[layers[0]]}
+        first = min(layers, key=lambda layer: trace.hidden.index(layer.hidden))
+        steps = {first: steps[first]}
     points = points or (FEW_POINTS if by_relus or layers[0].cells.others else POINTS)
     total, cells = points * len(steps), []
     tails = trace.tails({layer.site: layer.hidden for layer in steps})
@@ -82,19 +95,8 @@ def credit_cells(
     run = Run(
         estimator="secant" if by_relus else "bisection", n_samples=points, n_evaluations=total
     )
-    return Credit(by_relus + cells, output, baseline_output, trace.target, run)
-
-
-def _by_relus(
-    trace: Trace, steps: dict[Layer, Tensor], relus: Relus, at_baseline: Relus, change: Tensor
-) -> list[tuple[Layer, Tensor]]:
-    """Two maps of each layer, or none if the secants do not account for the change."""
-    with relus.sloped(secant, at_baseline):
-        cells = _in_one_pass(trace, steps)
-    if not all(_adds_up(credit, change) for _, credit in cells):
-        return []
-    with relus.sloped(soft_step, at_baseline):
-        return cells + _in_one_pass(trace, steps)
+    is_as_alone = not trace.examples_differ
+    return Credit(by_relus + cells, output, baseline_output, trace.target, run, is_as_alone)
 
 
 def _in_one_pass(trace: Trace, steps: dict[Layer, Tensor]) -> list[tuple[Layer, Tensor]]:
@@ -105,10 +107,11 @@ def _in_one_pass(trace: Trace, steps: dict[Layer, Tensor]) -> list[tuple[Layer, 
     ]
 
 
-def _adds_up(credit: Tensor, change: Tensor) -> bool:
-    """Secants lose nothing of the change, unless something other than a ReLU bends the output."""
-    missed = (credit.sum(1) - change.to(credit)).abs()
-    return bool((missed < MOST_UNEXPLAINED * credit.abs().sum(1)).all())
+def _add_up(credits: list[Tensor], change: Tensor) -> Tensor:
+    """For each example: secants lose none of the change, unless more than ReLUs bend the output."""
+    sums = [torch.stack([one.sum(1), one.abs().sum(1)]).to(change.device) for one in credits]
+    total, size = torch.stack(sums, 1)
+    return ((total - change).abs() < MOST_UNEXPLAINED * size).all(0)
 
 
 def _check(credit: Tensor, layer: Layer, may_be_flat: bool) -> None:

@@ -60,8 +60,8 @@ def _up_to_last_usable(
     for count in range(len(order), 0, -1):
         hidden, cells = order[count - 1]
         pull = cells.total(trace.gradients([hidden])[0].abs())
-        if pull.any():
-            is_regional |= bool(((pull == 0).float().mean(1) >= UNREAD_SHARE).any())
+        if trace.for_any(pull.any(1)):
+            is_regional |= trace.for_any((pull == 0).float().mean(1) >= UNREAD_SHARE)
             if not (is_regional and _misses_a_cause(trace, baselines, pull, cells)):
                 return dict(order[:count])
     if not is_regional:  # The output is saturated here, which says nothing of the way to it.
@@ -81,7 +81,7 @@ def _misses_a_cause(trace: Trace, baselines: Tensor, pull: Tensor, cells: Cells)
         baselines,
     )
     whole, without, empty = map(trace.explained, images)
-    return bool(((whole - without).abs() > FAINT * (whole - empty).abs()).any())
+    return trace.for_any((whole - without).abs() > FAINT * (whole - empty).abs())
 
 
 def _before_spill(

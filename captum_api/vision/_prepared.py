@@ -11,7 +11,7 @@ from .._base import check_choice
 from .._task import OUTPUTS, ClassNames, Scores, ask
 from ..explanation import Explanation
 from ..explanation.subjects import Photograph
-from ..game import Model, unwrap
+from ..game import Model, Precision, unwrap
 from ..masks import patch_mask, superpixel_mask
 from ..metrics import output_kind
 from ._preprocessing import forms_of, named_baseline, preprocess_image
@@ -29,6 +29,7 @@ class PreparedImage:
         forward: The model, which gives each class's logit less that of `against`.
         arguments: `inputs`, `baselines`, `target` and `feature_mask`, as `attribute` takes them.
         scores: What `forward` gives for the photograph: (1, classes).
+        precision: What the first call showed of the model's precision.
         stride: The patches that join at each step of `explain_image`'s coarse walks.
         image: The crop that the model saw: (H, W, 3) uint8.
     """
@@ -36,6 +37,7 @@ class PreparedImage:
     forward: Scores
     arguments: dict[str, Any]
     scores: Tensor
+    precision: Precision
     feature_names: list[str] | None
     n_features: int
     stride: int
@@ -96,6 +98,7 @@ def prepare_image(
         forward=Scores(model, question),
         arguments={**arguments, "target": question.target},
         scores=question.scores(own),
+        precision=call.precision,
         feature_names=feature_names,
         n_features=n_features,
         stride=max(1, round(n_features / STEPS_PER_WALK)),

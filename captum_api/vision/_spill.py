@@ -25,7 +25,7 @@ class Spill:
 
     def __init__(self, trace: Trace, baselines: Tensor, wanted: Sequence[Hidden]) -> None:
         step = baselines - trace.inputs
-        self.windows = _windows(step.cpu().float())
+        self.trace, self.windows = trace, _windows(step.cpu().float())
         self.changes = trace.changes(step * self.windows.to(step), wanted)
 
     def shows_in(self, hidden: Hidden, cells: Cells) -> bool:
@@ -35,9 +35,8 @@ class Spill:
             for tensor in (hidden.values, self.changes[hidden])
         )
         seen = F.pad(self.windows, [-margin for margin in cells.margins])
-        return any(
-            map(_spills, values, changes, F.adaptive_avg_pool2d(seen, cells.size).flatten(1))
-        )
+        covered = F.adaptive_avg_pool2d(seen, cells.size).flatten(1)
+        return self.trace.for_any(map(_spills, values, changes, covered))
 
 
 def _windows(step: Tensor) -> Tensor:

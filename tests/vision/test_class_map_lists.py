@@ -56,6 +56,12 @@ def test_photographs_of_one_size_share_their_calls(size, expected):
     assert class_map(model, [], ToTensor()) == []
 
 
+def test_one_photograph_does_not_choose_the_method_of_the_others():
+    found = class_map(Network(), [PHOTOGRAPHS[0], Image.new("RGB", (16, 16))], ToTensor())
+    assert [one.estimator for one in found] == ["secant", "bisection"]
+    assert not found[1].values.any()
+
+
 def test_mistakes_name_their_photograph(tmp_path):
     (broken := tmp_path / "broken.jpg").write_text("no picture")
     with pytest.raises(ValueError, match=r"image\[1\]: .*broken\.jpg is not an image"):

@@ -181,7 +181,7 @@ def test_a_job_makes_class_maps_in_batches_and_names_what_it_cannot_read(monkeyp
     use(model, monkeypatch)
     Path("in").mkdir()
     for turn in range(3):
-        Image.open("a.png").rotate(40 * turn).save(f"in/{turn}.png")
+        Image.open("a.png").rotate(40 * turn, fillcolor="blue").save(f"in/{turn}.png")
     Path("in/1b.png").write_text("no picture")
     assert main("image in --out out --grid 2 --maps class".split()) == 1
     assert max(rows) == 3 and "1b.png" in capsys.readouterr().err
