@@ -27,7 +27,7 @@ from benchmarks.shared.saved_results import remember, show, timed
 from captum_api import diagnostics, vision
 
 OURS = "Class map"
-USUAL = [OURS, "Path", "Grad-CAM", "Finer-CAM", "LibraGrad"]
+USUAL = [OURS, "Grad-CAM", "Finer-CAM", "LibraGrad"]
 
 
 @dataclass
