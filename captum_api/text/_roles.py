@@ -68,12 +68,12 @@ def _with_roles(
         reach = reach.maximum(by_itself.where(by_itself >= _SUPPORTS * by_itself.max(), 0))
         found = [_role(m, *source) for source in zip(own, reach, against, strict=True)]
         for i, harm in _harms(inquiry, output, found, _SUPPORTS * m).items():
-            against[i] = max(against[i], harm)
+            against[i].clamp_(min=harm)
             found[i] = _role(m, own[i], reach[i], against[i])
         # A source that is a necessary or a sufficient set by itself has no role on the other side.
         for i in (breaks | suffices)[:, output].nonzero()[:, 0].tolist():
             if change[output] < 0:
-                found[i], against[i] = AGAINST, max(against[i], -by_itself[i])
+                found[i], against[i] = AGAINST, against[i].maximum(-by_itself[i])
             elif found[i] == AGAINST and cancel[output]:  # It only tips what is left.
                 found[i] = UNUSED
             elif found[i] in (UNUSED, AGAINST):
@@ -138,11 +138,11 @@ def _harms(inquiry: Inquiry, output: int, roles: list[str], least: float) -> dic
 def _role(m: float, alone: Tensor, reach: Tensor, against: Tensor) -> str:
     if not m:
         return UNUSED
-    if alone >= max(_CLEAR * m, reach / 2):
+    if alone >= _CLEAR * m and alone >= reach / 2:
         return NEEDED
     if reach >= _SUPPORTS * m:
         return BACKED_UP
-    return AGAINST if against >= max(_CLEAR * m, reach) else UNUSED
+    return AGAINST if against >= _CLEAR * m and against >= reach else UNUSED
 
 
 def _copies(roles: list[str], covers: list[Backup]) -> list[list[int]]:
