@@ -41,6 +41,7 @@ def test_readme():
     names = run_page("README.md")
     assert names["shapley"].tolist() == [[0.5, 0.5]]
     assert names["api"].tolist() == [[1, 1]]
+    assert "a backs up b: it is worth 0 beside it, and 1 without it" in repr(names["found"])
     assert "cat" in names["why"].target_name
     assert Path("why.jpg").stat().st_size > 10_000
 
