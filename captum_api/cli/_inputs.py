@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from .._base import listed
-from .._base import public_name as public_name
 from ._terminal import report
 
 T = TypeVar("T")

@@ -11,7 +11,9 @@ import torch
 from PIL import Image
 from torchvision import models
 
-from captum_api.cli import _build_parser, main
+from captum_api.cli import main
+from stand_in_server import NAME, StandIn
+from tiny_language_models import tiny
 
 ROOT = Path(__file__).parents[2]
 SHOWN = [
@@ -19,24 +21,25 @@ SHOWN = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     for line in re.findall(r"(?m)^captum-api (.*)", page.read_text("utf-8").replace("\\\n", ""))
 ]
-# With tiny models in place of the Hub's.
 RELEASED = [
     "image photo.jpg --out result --maps class,api",
     'image photo.jpg --out result --maps class --target tabby --against "tiger cat"',
     "image photographs --out maps --maps class --truth subfolders --masks masks",
-    "image photo.jpg --out result --model torchvision:squeezenet1_1 --weights best.pt "
-    "--labels classes.txt --size 32 --grid 2",
+    "image photo.jpg --out result --model torchvision:resnet50 --weights best.pt "
+    "--labels classes.txt",
     'text "Great cast, wonderful music" --out out/one --evidence',
-    "text --file reviews.txt --out out/many --target POSITIVE",
-    'answer "When did it open?" --sources notes/ texts.txt --out out --max-new-tokens 3',
-    "answer --file questions.jsonl --sources notes --out job",
+    "text --file reviews.txt --out out/many --model path/to/classifier --target POSITIVE",
+    'answer "When did the Harlow Bridge open?" --sources notes/ forum.txt --out out',
+    "answer --file questions.jsonl --model google/flan-t5-base --out job",
 ]
-MODELS = {"image": "image_model", "text": "review_model", "answer": "language_model"}
-
-
-def test_the_manual_shows_only_flags_that_exist():
-    parser = _build_parser()
-    assert len({parser.parse_args(shlex.split(line, comments=True)).run for line in SHOWN}) == 4
+# Flags that come last, and so put a tiny model in place of the one that is shown.
+TINY = {
+    "image": "--model image_model",
+    "text": "--model review_model",
+    "answer": "--model llama --max-new-tokens 3",
+    "causal": "",
+}
+TINY_CHECKPOINT = "--model torchvision:squeezenet1_1 --size 32 --grid 2"
 
 
 @pytest.fixture
@@ -52,12 +55,30 @@ def users_files(samples):
     mask = Image.new("L", photograph.size)
     mask.paste(255, (0, 0, 8, 8))
     mask.save("masks/a.png")
+    Path("forum.txt").write_text("It opened in 1958.")
+    example = re.search(r"```json\n(.*)", (ROOT / "docs/answers.md").read_text("utf-8"))
+    Path("questions.jsonl").write_text(example[1])
+    Path("cars.csv").write_text(Path("table.csv").read_text().replace("a,y", "a,mpg"))
+    for part in tiny("llama"):
+        part.save_pretrained("llama")
+    shutil.copytree("llama", "tokenizer")
 
 
-@pytest.mark.parametrize("line", RELEASED)
-def test_a_command_of_the_released_manual_runs(line, users_files, blank_pictures):
-    command, *arguments = shlex.split(line)
+def test_the_manual_shows_each_command():
+    assert {line.split()[0] for line in SHOWN} == set(TINY)
+
+
+@pytest.mark.parametrize("line", dict.fromkeys(SHOWN + RELEASED))
+def test_a_command_of_the_manual_runs(line, users_files, blank_pictures):
+    arguments = shlex.split(line)
+    flags = TINY[arguments[0]]
     if "best.pt" in arguments:
         torch.save(models.squeezenet1_1(num_classes=3).state_dict(), "best.pt")
-    assert main([command, "--model", MODELS[command], *arguments]) == 0
+        flags = TINY_CHECKPOINT
+    if "cars.csv" in arguments:
+        Path("edges.csv").write_text("source,target\na,mpg\n")
+    with StandIn(*tiny("llama")) as server:
+        if "--server" in arguments:
+            flags = f"--server {server.url} --model {NAME}"
+        assert main(arguments + flags.split()) == 0
     assert list(Path(arguments[arguments.index("--out") + 1]).rglob("explanation.json"))

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ..._base import public_name
 from ...causal import UNCHECKED, CausalGraph, StructuralCausalModel
 from ...explanation import Explanation, importance, subjects
 from ...visualization import (
@@ -20,7 +21,6 @@ from ...visualization import (
     set_heading,
 )
 from .._folder import RECORD, Folder
-from .._inputs import public_name
 from .._output import RUN_FIELDS, feature_table, finding_lines, json_findings, json_rows
 from .._terminal import printable
 

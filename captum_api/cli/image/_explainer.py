@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..._base import public_name
 from ..._task import Question, find_class, name_classes
 from ...acceleration import fast_copy, has_fast_bfloat16
 from ...estimators import SLOPE_ESTIMATORS
@@ -19,7 +20,7 @@ from ...explanation import Explanation
 from ...vision import MapMaker, prepare_image
 from ...visualization import plot_backups, plot_image
 from .._folder import RECORD, Folder, read_summary
-from .._inputs import namer, public_name
+from .._inputs import namer
 from .._models import pick_device
 from .._output import feature_table, json_rows, json_summary
 from ._labels import read_labels

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._base import public_name
 from ...estimators import SLOPE_ESTIMATORS
 from ...explanation import Explanation
 from ...vision import preprocess_image
 from ...visualization import run_note
 from .._folder import Folder, read_summary
-from .._inputs import public_name
 from .._migration import api_titles
 from .._output import side_of
 from .._terminal import printable
