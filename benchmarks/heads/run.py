@@ -123,7 +123,7 @@ def evidence(arguments, saved):
 
 
 def others(arguments, saved):
-    count = arguments.prompts // 2
+    count = arguments.prompts // 4
     for name, kind in [(GPT2, "induction"), (SMOL, "induction"), (SMOL, "indirect objects")]:
         task = indirect_objects(arguments, name, count)
         task = tasks.repeated_tokens(load(name)[1], count, seed=0) if kind == "induction" else task
