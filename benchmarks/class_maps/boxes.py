@@ -25,7 +25,10 @@ from captum_api.visualization import heat_map
 
 NAME, SURE = "facebook/detr-resnet-50", 0.7
 # The beginnings of ImageNet's ids.
-KINDS = {"dog": ("n0208", "n0209", "n0210", "n0211"), "bird": ("n015", "n0162", "n018", "n0200", "n0201")}
+KINDS = {
+    "dog": ("n0208", "n0209", "n0210", "n0211"),
+    "bird": ("n015", "n0162", "n018", "n0200", "n0201"),
+}
 
 
 @cache
