@@ -77,7 +77,8 @@ def run_job(
             _begin(out, settings, items, held)
             pending = [i for i, item in enumerate(items) if not is_done(item)]
         pending = gather(pending)[0]
-        own, failed = [items[i] for i in own_share(pending)], {}
+        own = [items[i] for i in own_share(pending)]
+        failed: dict[str, str] = {}
         for batch in (own[start : start + AHEAD] for start in range(0, len(own), AHEAD)):
             look_ahead([item.value for item in batch if not item.error])
             failed |= _work_through(out.path, batch, work, files)

@@ -52,9 +52,9 @@ def class_map(
 ) -> Any:
     """Show which patches of a photograph speak for a class, and which against it.
 
-    The map blends the credit of the positions of up to three hidden layers. It is
-    neither API nor a Shapley value, and its values have no unit. It shows both sides, so it
-    takes no ``direction``. The other arguments are those of :func:`explain_image`.
+    The map blends the credit of the positions of up to three hidden layers. It is neither API
+    nor a Shapley value, and its values have no unit. It shows both sides, so it takes no
+    ``direction``. The other arguments are those of :func:`explain_image`.
 
     Args:
         model: A convolutional network or a vision transformer in evaluation mode. It may be a
@@ -81,6 +81,7 @@ def class_map(
         max_evaluations=max_evaluations,
         progress="Class map" if show_progress else None,
     )
+    layers = list(layers) if isinstance(layers, Iterator) else layers  # Each batch reads them.
     maker = MapMaker(layers, n_samples, additional_forward_args, perturbations_per_eval, search)
 
     def prepare(photograph: Any, target: Any, against: Any) -> PreparedImage:
@@ -111,7 +112,7 @@ def class_map(
 
 
 def _for_each(classes: Any, name: str, count: int) -> Sequence[Any]:
-    if not (isinstance(classes, list | tuple) or getattr(classes, "ndim", 0)):
+    if not (isinstance(classes, list | tuple) or getattr(classes, "ndim", 0) > 0):
         return [classes] * count
     if len(classes) != count:
         raise ValueError(f"{name} has {len(classes)} classes for {count} photographs.")

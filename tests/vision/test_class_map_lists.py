@@ -56,6 +56,14 @@ def test_photographs_of_one_size_share_their_calls(size, expected):
     assert class_map(model, [], ToTensor()) == []
 
 
+def test_an_iterator_of_layers_serves_every_batch():
+    model = Network()
+    found = class_map(model, PHOTOGRAPHS, ToTensor(), layers=iter(model.body[::2]))
+    for one, photograph in zip(found, PHOTOGRAPHS, strict=True):
+        alone = class_map(model, photograph, ToTensor(), layers=["body.0", "body.2"])
+        close(one.values, alone.values, 1e-3)
+
+
 def test_one_photograph_does_not_choose_the_method_of_the_others():
     found = class_map(Network(), [PHOTOGRAPHS[0], Image.new("RGB", (16, 16))], ToTensor())
     assert [one.estimator for one in found] == ["secant", "bisection"]
