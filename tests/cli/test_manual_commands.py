@@ -31,6 +31,7 @@ RELEASED = [
     "text --file reviews.txt --out out/many --model path/to/classifier --target POSITIVE",
     'answer "When did the Harlow Bridge open?" --sources notes/ forum.txt --out out',
     "answer --file questions.jsonl --model google/flan-t5-base --out job",
+    "causal cars.csv --graph edges.csv --outcome mpg --out result --row 0 --n-refits 10",
 ]
 # Flags that come last, and so put a tiny model in place of the one that is shown.
 TINY = {
