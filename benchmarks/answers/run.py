@@ -22,6 +22,7 @@ from torch import Tensor
 
 from benchmarks.answers.methods import SMOL, T5, Methods, listing_scorer, load, storing_scorer
 from benchmarks.answers.questions import Question, rgb, two_facts
+from benchmarks.shared.checkouts import package_of
 from benchmarks.shared.saved_results import RESULTS, remember, show, timed
 from captum_api import Explanation
 
@@ -83,7 +84,7 @@ def cost(methods: Methods, run: Callable[[Methods], object]) -> dict[str, float]
     return spent | {"coalitions": methods.coalitions}
 
 
-def costs(study: Study, question: Question, index: int) -> list[dict[str, Any]]:
+def costs(study: Study, question: Question, index: int, other: Path | None) -> list[dict[str, Any]]:
     def alone(run: Callable[[Methods], object]) -> dict[str, float]:
         return cost(methods_for(study, question, index, shared=False), run)
 
@@ -96,7 +97,14 @@ def costs(study: Study, question: Question, index: int) -> list[dict[str, Any]]:
         own = methods_for(study, question, index, shared=True).v(torch.stack(rows))
         return measured | {"largest gap": float((own - torch.tensor(values)).abs().max())}
 
+    def of_other(methods: Methods) -> None:
+        given = methods.model, methods.tokenizer, question.text, question.sources
+        found = package_of(other, "text").explain_answer(*given, answer=question.answer, seed=index)
+        methods.coalitions = found.n_evaluations
+
     runs = {"Lasso": lambda: alone(Methods.lasso), "API": lambda: alone(Methods.api)}
+    if other:
+        runs["API of the other checkout"] = lambda: alone(of_other)
     if study.n_sources == 8:
         runs["Captum Shapley"] = captum
         runs["leave-one-out"] = lambda: alone(Methods.leave_one_out)
@@ -182,6 +190,7 @@ def main() -> None:
     parser.add_argument("--studies", nargs="+", default=[study.name for study in STUDIES])
     parser.add_argument("--share", type=float, default=1, help="of each study's questions")
     parser.add_argument("--half", choices=("tune", "report"), default="report")
+    parser.add_argument("--beside", type=Path, help="another checkout, whose cost is measured too")
     args = parser.parse_args()
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
@@ -196,7 +205,7 @@ def main() -> None:
         index = 2 * nth + (args.half == "report")
         question = study.question(args.folder, index)
         if index in study.timed:
-            spent += costs(study, question, index)
+            spent += costs(study, question, index, args.beside)
         qualities += quality(study, question, index)
         print(f"{study.name} {index} done", flush=True)
     report(pd.DataFrame(qualities), pd.DataFrame(spent))

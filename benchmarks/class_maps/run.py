@@ -23,11 +23,12 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 from benchmarks.class_maps.scoring import GRID, MODELS, SIZE, Classifier, area_gaps, crop, spread
+from benchmarks.shared.checkouts import package_of
 from benchmarks.shared.saved_results import remember, show, timed
 from captum_api import diagnostics, vision
 
-OURS = "Class map"
-USUAL = [OURS, "Grad-CAM", "Finer-CAM", "LibraGrad"]
+OURS, OTHER = "Class map", "the other checkout's"
+USUAL = [OURS, OTHER, "Grad-CAM", "Finer-CAM", "LibraGrad"]
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Benchmark:
     data: Path
     names: list[str] | None
     cases: int
+    beside: Path | None
 
     @cached_property
     def paths(self) -> list[Path]:
@@ -50,11 +52,15 @@ class Benchmark:
 
         others = {name: partial(on_picture, peer) for name, peer in peers(self.classifier).items()}
         methods = {OURS: self.class_map} | others
+        if self.beside:
+            methods[OTHER] = partial(self.class_map, package=package_of(self.beside, "vision"))
         return {name: methods[name] for name in self.names or USUAL if name in methods}
 
-    def class_map(self, picture: Image.Image, target: int, seed: int = 0) -> Tensor:
+    def class_map(
+        self, picture: Image.Image, target: int, seed: int = 0, package: Any = vision
+    ) -> Tensor:
         model, preprocess = self.classifier.model, self.classifier.preprocess
-        return vision.class_map(model, picture, preprocess, target=target, seed=seed).values[0]
+        return package.class_map(model, picture, preprocess, target=target, seed=seed).values[0]
 
     def inputs(self, picture: Image.Image) -> Tensor:
         return self.classifier.preprocess(picture)[None]
@@ -185,9 +191,10 @@ def main() -> None:
     parser.add_argument("--parts", choices=PARTS, nargs="+", default=list(PARTS)[:-1])
     parser.add_argument("--methods", nargs="+", help="of the areas and the mosaics; see peers.py")
     parser.add_argument("--cases", type=int, default=48)
+    parser.add_argument("--beside", type=Path, help="another checkout, whose map is a peer")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    bench = Benchmark(Classifier(args.model), args.data, args.methods, args.cases)
+    bench = Benchmark(Classifier(args.model), args.data, args.methods, args.cases, args.beside)
     for part in args.parts:
         PARTS[part](bench)
 

@@ -6,14 +6,10 @@ The two take turns in one process. Times are the least CPU seconds of the repeat
 """
 
 import argparse
-import importlib
-import importlib.util
-import sys
 import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pandas as pd
@@ -21,6 +17,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from benchmarks.answers.questions import two_facts
 from benchmarks.answers.run import SMOL, load, tokens_and_seconds
+from benchmarks.shared.checkouts import package_of
 from benchmarks.shared.saved_results import show
 from captum_api import text
 from captum_api.cli.text import DEFAULT_MODEL
@@ -45,13 +42,6 @@ def cases() -> Iterator[tuple[str, str, int, tuple[Any, ...]]]:
             yield f"{name}, {n} sources", "explain_answer", repeats, arguments
 
 
-def text_package_of(checkout: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location("other", checkout / "captum_api" / "__init__.py")
-    sys.modules["other"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["other"])
-    return importlib.import_module("other.text")
-
-
 def measure(function: Any, arguments: tuple[Any, ...]) -> dict[str, float]:
     results, call = [], partial(function, *arguments, seed=0)
     spent = tokens_and_seconds(arguments[0], lambda: results.append(call()))
@@ -64,7 +54,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the cases whose name holds this")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    sides = {"other": text_package_of(args.checkout), "this": text}
+    sides = {"other": package_of(args.checkout, "text"), "this": text}
     rows = [
         {"case": case, "side": side} | measure(getattr(package, function), arguments)
         for case, function, repeats, arguments in cases()

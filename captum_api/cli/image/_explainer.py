@@ -169,7 +169,8 @@ class Explainer:
     ) -> str:
         """Write the results into ``out``, ``show`` each report when it is ready, return a line."""
         args, source = self.args, str(path or "chelsea")
-        subject, question, predicted, by_class = self._ahead.pop(path, None) or self._ask(path)
+        asked = self._ahead.pop(path) if path in self._ahead else self._ask(path)
+        subject, question, predicted, by_class = asked
         maps = make_maps(args, subject, question, self.gradient_model, by_class)
         record: dict[str, Any] = {"photograph": self.name_of(path) if path else source}
         record |= {"model": public_name(args.model), "against": question["against"]}
