@@ -123,11 +123,7 @@ class Trace:
         return list(found.values()), output
 
     def _run(self, inputs: Tensor, began: Callable, ended: Callable) -> Tensor:
-        def quickly(module: nn.Module, output: Any) -> None:
-            with torch._C.DisableTorchFunction():  # A mode would see each look at a shape.
-                ended(module, output)
-
-        with eagerly(), watching_calls(began, quickly, before_hooks=True):
+        with eagerly(), watching_calls(began, ended, before_hooks=True):
             return as_output_tensor(unwrap(self.model([inputs], 1)))
 
     def _find_target(self, target: Any) -> None:

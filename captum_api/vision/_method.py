@@ -21,6 +21,7 @@ class ClassMap(Attribution):
     """:func:`class_map` as a Captum method on tensors, which `compare` and `check` can run.
 
     Example:
+        >>> from torch import nn
         >>> model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 2))
         >>> ClassMap(model).attribute(torch.rand(5, 3, 8, 8), target=1).shape
         torch.Size([5, 3, 8, 8])
