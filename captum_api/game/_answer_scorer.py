@@ -10,7 +10,7 @@ from .._base import agree
 from ._batching import Batches
 from ._game import OnBatch
 from ._precision import Precision
-from ._prefix_tree import PrefixTree, follow_tree, logits_at, may_follow_tree, shared_length
+from ._prefix_tree import PrefixTree, Trunk, follow_tree, logits_at, may_follow_tree, shared_length
 
 # The log probabilities (prompts, answer tokens) of one answer, from the prompts' ids.
 Scorer = Callable[[list[list[int]], OnBatch], Tensor]
@@ -53,7 +53,7 @@ class AnswerScorer:
         self._known: dict[tuple[int, ...], Tensor] = {}
         self.shares_prefixes = may_follow_tree(model, len(full + opening + answer))
         self._checked_place: int | None = None
-        self._checked_batch = False
+        self._checked_batch, self._trunk = False, Trunk()
         on_cpu = model.device.type == "cpu"
         sizes = (_CPU_TREE_TOKENS, _CPU_TOKENS) if on_cpu else (_ACCELERATOR_TOKENS,) * 2
         self._tree_batches = Batches(batch_tokens or sizes[0], batch_tokens is None)
@@ -78,8 +78,9 @@ class AnswerScorer:
             unreported = max(unreported - count, 0)
 
         if rows and self.shares_prefixes:
-            # Depth first, and so that the full prompt would come last.
-            rows.sort(key=lambda i: (shared_length(prompts[i], self._ends[1]), prompts[i]))
+            # Depth first. The first tree leads up to the full prompt, and later ones away from it.
+            sign = -1 if self._trunk.tokens else 1
+            rows.sort(key=lambda i: (sign * shared_length(prompts[i], self._ends[1]), prompts[i]))
             results[rows] = self._by_checked_tree([prompts[i] for i in rows], report)
         if rows and not self.shares_prefixes:
             rows.sort(key=lambda row: len(prompts[row]))
@@ -101,8 +102,9 @@ class AnswerScorer:
             tree.may_end_batch[lasts[-2]] = False
             if len(tree) <= batches.size:  # A second batch tests the cache.
                 batches = Batches(len(tree) - 1, self._automatic)
+        end_of_full = int(lasts[-2]) if is_first else None
         try:
-            found, places = self._by_tree(tree, batches, on_batch)
+            found, places = self._by_tree(tree, batches, on_batch, end_of_full)
         except Exception:  # Each architecture refuses such a mask or cache in its own way.
             self.shares_prefixes = False
             return torch.zeros(len(prompts), len(self._answer))
@@ -127,7 +129,7 @@ class AnswerScorer:
         return self._known[key]
 
     def _by_tree(
-        self, tree: PrefixTree, batches: Batches, on_batch: OnBatch
+        self, tree: PrefixTree, batches: Batches, on_batch: OnBatch, trunk_end: int | None
     ) -> tuple[Tensor, Tensor]:
         """The log probabilities (prompts, answer tokens, witnesses), and the tokens' places."""
         length = len(self._answer)
@@ -141,7 +143,7 @@ class AnswerScorer:
             on_batch(stop // length - done // length)
             done = stop
 
-        places = follow_tree(self._model, tree, batches, take)
+        places = follow_tree(self._model, tree, batches, take, self._trunk, trunk_end)
         return results.unflatten(0, (-1, length)), places
 
     def _by_length(self, prompts: list[list[int]], on_batch: OnBatch) -> Tensor:

@@ -2,18 +2,22 @@
 
 The sequences are the paths of a tree, whose tokens are laid out depth first in one long row. Each
 token keeps its position in its own sequence and attends to its ancestors alone. The row goes
-through the model in batches, and between them the key-value cache holds a single path.
+through the model in batches, and between them the key-value cache holds a single path. One
+path, the trunk, is kept for later trees.
 """
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._batching import Batches
+
+# The keys and the values of each layer.
+States = list[tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,14 @@ class PrefixTree:
         return (keys <= queries[:, None]) & (queries[:, None] < self.subtree_ends[keys])
 
 
+@dataclass
+class Trunk:
+    """A sequence's tokens and states, from which a tree's first sequence takes its beginning."""
+
+    tokens: list[int] = field(default_factory=list)
+    states: States = field(default_factory=list)
+
+
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """The length of the beginning that both have."""
     pairs = enumerate(zip(first, second, strict=False))
@@ -81,18 +93,24 @@ def may_follow_tree(model: Any, length: int) -> bool:
 
 
 def follow_tree(
-    model: Any, tree: PrefixTree, batches: Batches, take: Callable[[Tensor], object]
+    model: Any,
+    tree: PrefixTree,
+    batches: Batches,
+    take: Callable[[Tensor], object],
+    trunk: Trunk,
+    trunk_end: int | None,
 ) -> Tensor:
     """Hands `take` the logits (m, V) of each batch's wanted tokens, in the order of the row.
 
+    The sequence that ends at `trunk_end`, if any, is stored in `trunk`.
     Returns each token's place among the keys that the model was shown with it.
     """
     from transformers import DynamicCache
 
     cache_name = "cache" if _takes(model, "cache") else "past_key_values"
-    path = torch.arange(0)
-    path_states: list[tuple[Tensor, Tensor]] = []
-    places, done = torch.zeros_like(tree.positions), 0
+    done = shared_length(trunk.tokens, tree.tokens[: int(tree.wanted.nonzero()[0])].tolist())
+    path, places = torch.arange(done), tree.positions.clone()
+    path_states = _states_at(trunk.states, path)
 
     def work(start: int, stop: int) -> None:
         nonlocal path, path_states
@@ -115,10 +133,14 @@ def follow_tree(
             **{cache_name: cache},
         )
         kept = (tree.subtree_ends[seen] > stop).nonzero()[:, 0]
-        states = [(_at(layer.keys, kept), _at(layer.values, kept)) for layer in cache.layers]
+        shown = [(layer.keys, layer.values) for layer in cache.layers]
+        states = _states_at(shown, kept)
+        if trunk_end is not None and start <= trunk_end < stop:
+            own = tree.visible(torch.tensor([trunk_end]), seen)[0].nonzero()[:, 0]
+            trunk.tokens, trunk.states = tree.tokens[seen[own]].tolist(), _states_at(shown, own)
         take(logits[0])
         places[batch] = torch.arange(len(path), len(seen))
-        path, path_states = seen[kept], states if len(kept) else []
+        path, path_states = seen[kept], states
 
     # Some models hold a table for as many keys as they have positions.
     most_keys = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
@@ -140,6 +162,10 @@ def logits_at(model: Any, positions: Tensor, **inputs: Any) -> Tensor:
     if _takes(model, "logits_to_keep"):
         return model(**inputs, logits_to_keep=positions.to(model.device), return_dict=True).logits
     return _at(model(**inputs, return_dict=True).logits, positions)
+
+
+def _states_at(states: States, places: Tensor) -> States:
+    return [(_at(keys, places), _at(values, places)) for keys, values in states if len(places)]
 
 
 def _at(states: Tensor, positions: Tensor) -> Tensor:

@@ -52,13 +52,17 @@ def test_every_architecture_gives_the_values_of_plain_passes(name):
         assert_close(scorer(PROMPTS, counts.append), expected, atol=1e-4, rtol=1e-4)
         assert scorer.shares_prefixes == (name in FOLLOW_A_TREE)
         assert sum(counts) == len(PROMPTS)
+        assert_close(scorer(PROMPTS[7:]), expected[7:], atol=1e-4, rtol=1e-4)
+        assert scorer.shares_prefixes == (name in FOLLOW_A_TREE)
 
 
 @given(token_lists, st.lists(st.integers(4, 6), min_size=1, max_size=3), st.integers(2, 12))
 def test_any_prompts_in_any_batches(prompts, answer, batch_tokens):
     model, _ = tiny("llama")
-    scorer = AnswerScorer(model, [], answer, [9], [9, 8, 7], batch_tokens)
-    assert_close(scorer(prompts), plain(model, prompts, answer), atol=1e-4, rtol=1e-4)
+    scorer = AnswerScorer(model, [], answer, [9], [4, 5, 6, 4], batch_tokens)
+    expected = plain(model, prompts, answer)
+    for _ in ("with the checks", "from the full prompt's states"):
+        assert_close(scorer(prompts), expected, atol=1e-4, rtol=1e-4)
     assert scorer.shares_prefixes
 
 
@@ -83,7 +87,8 @@ def test_each_prefix_runs_once_and_only_the_answer_gets_logits():
         scorer(prompts)
     sequences = [prompt + ANSWER[:-1] for prompt in prompts]
     prefixes = {tuple(s[: i + 1]) for s in sequences for i in range(len(s))}
-    assert sum(shape.numel() for shape in inputs) == len(prefixes)
+    of_full = {tuple(PROMPTS[-1][: i + 1]) for i in range(len(PROMPTS[-1]))}
+    assert sum(shape.numel() for shape in inputs) == len(prefixes - of_full)
     assert sum(shape[1] for shape in states) == len(prompts) * len(ANSWER)
 
 
