@@ -77,7 +77,12 @@ def ends_only(model: str, claim: Claim) -> dict[str, Any]:
 def judged(model: str, study: str, claim: Claim) -> dict[str, Any]:
     """The verdicts on the first sentence, and on the fact as a span."""
     key = f"{model} {study} {claim.index} {claim.passages} {claim.form}"
-    found = remember("answers-verdicts", key, lambda: ends_only(model, claim))
+    try:
+        found = remember("answers-verdicts", key, lambda: ends_only(model, claim))
+    except ValueError as error:
+        if "wrote no answer" not in str(error):
+            raise
+        return {"states the fact": False, "support": "no answer"}
     start = found["answer"].lower().rfind(claim.fact.lower())
     places = [unit_spans(found["answer"], "sentence")[0], (start, start + len(claim.fact))]
     parts = overlapping(found["offsets"], places)
@@ -99,6 +104,9 @@ def report_given(cases: pd.DataFrame) -> None:
     tuning, cases = cases[cases["index"] % 2 == 0], cases[cases["index"] % 2 == 1]
     cuts = {score: best_threshold(tuning[score], tuning.stated) for score in SCORES}
     print(f"Best thresholds on the tuning half: {cuts}. The library's is {MIN_GAIN}.")
+    at_ours = ((tuning.gain >= MIN_GAIN) == tuning.stated).mean()
+    at_best = ((tuning.gain >= cuts["gain"]) == tuning.stated).mean()
+    print(f"On that half, the library's is right in {at_ours:.1%}, and the best in {at_best:.1%}.")
     right = {s: (cases[s] >= cut) == cases.stated for s, cut in (cuts | {"gain": MIN_GAIN}).items()}
     table = pd.DataFrame(right)
     show("Right", table.groupby([cases.model, cases.form]).mean())
