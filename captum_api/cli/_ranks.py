@@ -13,6 +13,9 @@ import torch.distributed as dist
 from ._terminal import describe, is_mistake
 
 T = TypeVar("T")
+# A gloo thread needs the GIL to free an exchange's tensors, and torch 2.6 holds the GIL to end a
+# group. A barrier owns the work before it, so keeping the barriers leaves the freeing to us.
+_barriers: list[Any] = []
 
 
 def is_shared() -> bool:
@@ -61,6 +64,7 @@ def together() -> Iterator[None]:
         raise
     finally:
         dist.destroy_process_group()
+        _barriers.clear()
 
 
 def gather(value: T) -> list[T]:
@@ -75,6 +79,6 @@ def gather(value: T) -> list[T]:
 def _exchange(value: Any) -> list[Any]:
     values = [None] * dist.get_world_size()
     dist.all_gather_object(values, value)
-    # gloo's threads need the GIL to free those tensors, and torch 2.6 holds it to end a group.
-    dist.barrier()
+    _barriers.append(dist.barrier(async_op=True))
+    _barriers[-1].wait()
     return values
