@@ -79,7 +79,7 @@ class AnswerScorer:
 
         if rows and self.shares_prefixes:
             # Depth first. The first tree leads up to the full prompt, and later ones away from it.
-            sign = -1 if self._trunk.tokens else 1
+            sign = 1 if self._checked_place is None else -1
             rows.sort(key=lambda i: (sign * shared_length(prompts[i], self._ends[1]), prompts[i]))
             results[rows] = self._by_checked_tree([prompts[i] for i in rows], report)
         if rows and not self.shares_prefixes:
